@@ -1,25 +1,28 @@
 """Checks on arguments and resources that several modules share."""
 
+import contextlib
 import operator
+import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 
+def describe(path: tuple[Any, ...]) -> str:
+    """How messages name a field."""
+    if not path:
+        return "the data"
+    return f"field {path[0] if len(path) == 1 else '.'.join(map(str, path))!r}"
+
+
 def whole_number(name: str, value: Any, minimum: int = 0) -> int:
     """Return `value` as an int, or raise an error that names the argument."""
     if isinstance(value, bool) or not hasattr(value, "__index__") or np.ndim(value):
-        raise TypeError(f"{name} must be a whole number, got {value!r}")
+        raise TypeError(f"{name} must be a whole number, got {value!r:.60}")
     if value < minimum:
         raise ValueError(f"{name} must be at least {minimum}, got {value}")
     return operator.index(value)
-
-
-def flag(name: str, value: Any) -> bool:
-    """Return `value` as a bool. The string "False" must not pass for True."""
-    if value not in (True, False):
-        raise TypeError(f"{name} must be True or False, got {value!r}")
-    return bool(value)
 
 
 def checked_indices(indices: Any, length: int, name: str = "indices") -> np.ndarray:
@@ -38,9 +41,27 @@ def checked_indices(indices: Any, length: int, name: str = "indices") -> np.ndar
     return array
 
 
-def require_memory(needed: int, free: int, what: str, advice: str) -> None:
+def require_memory(needed: int, what: str, advice: str, free: int | None = None) -> None:
+    free = _free_memory() if free is None else free
     if needed > free:
         raise MemoryError(
             f"{what} needs {needed / 1e6:,.0f} MB of memory, but {free / 1e6:,.0f} MB "
             f"is free; {advice}"
         )
+
+
+def _free_memory() -> int:
+    """What the host has free, or less where a container or a batch job limits this process."""
+    import psutil
+
+    free, groups = psutil.virtual_memory().available, Path("/proc/self/cgroup")
+    lines = groups.read_text() if groups.exists() else ""
+    for version_1, group in re.findall(r"^\d+:(memory)?:/(.*)", lines, re.M):
+        for level in Path(group), *Path(group).parents:
+            folder = Path("/sys/fs/cgroup", version_1, level)
+            with contextlib.suppress(OSError, ValueError):  # this level sets no limit
+                limit = folder / ("memory.limit_in_bytes" if version_1 else "memory.max")
+                stats = (folder / "memory.stat").read_text()
+                used = re.findall(r"^(?:anon|total_rss) (\d+)", stats, re.M)
+                free = min(free, int(limit.read_text()) - sum(map(int, used)))
+    return free

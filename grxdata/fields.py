@@ -3,58 +3,40 @@
 import copy
 import dataclasses
 import functools
-import sys
 from collections import UserDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from grxdata.lazy import Lazy, Pixels
+from grxdata.interop import ARRAYS, STACKERS, array_kind
 
-Path = tuple[Any, ...]
-Kind = Literal[
-    "array", "tensor", "pixels", "image", "number", "tuple", "dict", "dataclass", "list", "other"
-]
-ARRAYS = frozenset({"array", "tensor"})
-_ARRAY_LIKE = ARRAYS | {"image", "pixels"}
-_FIELDS = _ARRAY_LIKE | {"number", "other"}
+Path = tuple[Any, ...]  # the keys and positions that lead to a field
+_FIELDS = {*STACKERS, "number", "other"}
 
 
 @functools.lru_cache(maxsize=512)
-def _classify(cls: Any) -> Kind:
-    # No framework is imported: its objects exist only once it is loaded.
-    torch, pil, masked = map(sys.modules.get, ("torch", "PIL.Image", "numpy.ma"))
-    kinds: list[tuple[Any, Kind]] = [
-        ((str, bytes), "other"),
-        (masked.MaskedArray if masked else (), "other"),  # stacking would drop its mask
-        ((int, float, complex, np.generic), "number"),
-        (torch.Tensor if torch else (), "tensor"),
-        (pil.Image if pil else (), "image"),
-        (Pixels, "pixels"),
-        (Lazy, "array"),
-        (tuple, "tuple"),
-        (list, "list"),
-        (Mapping, "dict"),
-    ]
-    for base, kind in kinds:
+def _classify(cls: Any) -> str:
+    if issubclass(cls, str | bytes):
+        return "other"
+    if issubclass(cls, int | float | complex | np.generic):
+        return "number"
+    for base, kind in (tuple, "tuple"), (list, "list"), (Mapping, "dict"):
         if issubclass(cls, base):
             return kind
-    if hasattr(cls, "__dlpack__") or hasattr(cls, "iloc"):  # NumPy, JAX and the like; pandas
-        return "array"
-    return "dataclass" if dataclasses.is_dataclass(cls) else "other"
+    return array_kind(cls) or ("dataclass" if dataclasses.is_dataclass(cls) else "other")
 
 
-def kind_of(value: Any) -> Kind:
+def kind_of(value: Any) -> str:
     return _classify(value.__class__)
 
 
-def kinds_in(values: Iterable[Any]) -> set[Kind]:
+def kinds_in(values: Iterable[Any]) -> set[str]:
     return set(map(_classify, set(map(type, values))))
 
 
-def is_array(value: object) -> bool:
-    return kind_of(value) in ARRAYS
+def is_array(value: Any) -> bool:
+    return _classify(value.__class__) in ARRAYS
 
 
 def children(node: Any) -> Mapping[Any, Any] | None:
@@ -73,18 +55,23 @@ def children(node: Any) -> Mapping[Any, Any] | None:
 
 def _holds_arrays(items: Any) -> bool:
     kinds = kinds_in(items)
-    if not kinds.isdisjoint(_ARRAY_LIKE):
-        return True
-    if kinds <= _FIELDS:
-        return False
+    if kinds <= _FIELDS or not kinds.isdisjoint(STACKERS):
+        return not kinds.isdisjoint(STACKERS)
     return any(inner and _holds_arrays(inner.values()) for inner in map(children, items))
+
+
+def batch_children(node: Any, rows: int) -> Mapping[Any, Any] | None:
+    """`children` within a batch of `rows` samples, where a list with an item each is a field."""
+    if not isinstance(node, list) or len(node) != rows:
+        return children(node)
+    if all(is_array(item) and item.shape[:1] == (rows,) for item in node):
+        raise ValueError("a list of arrays could be samples or fields; stack it, or use a tuple")
+    return None
 
 
 def rebuild(node: Any, values: Sequence[Any]) -> Any:
     """A container like `node` that holds `values`, in the order of `children(node)`."""
-    if type(node) is dict:
-        return dict(zip(node, values))
-    kind = kind_of(node)
+    kind = _classify(node.__class__)
     if kind == "tuple":
         return node._make(values) if hasattr(node, "_fields") else tuple(values)
     if kind == "list":
@@ -94,7 +81,7 @@ def rebuild(node: Any, values: Sequence[Any]) -> Any:
         for field, value in zip(dataclasses.fields(node), values):
             object.__setattr__(twin, field.name, value)
         return twin
-    if not isinstance(node, dict | UserDict):  # a copy of another mapping may share its contents
+    if type(node) is dict or not isinstance(node, dict | UserDict):  # its copy may share contents
         return dict(zip(node, values))
     twin = copy.copy(node)
     for key, value in zip(node, values):
@@ -108,27 +95,18 @@ def map_fields(fn: Callable[[Any, Path], Any], tree: Any, path: Path = ()) -> An
     >>> map_fields(lambda value, path: value * 2, {"a": 1, "b": (2, 3)})
     {'a': 2, 'b': (4, 6)}
     """
-    if _classify(tree.__class__) in _FIELDS:
-        return fn(tree, path)
     if type(tree) is tuple:  # tuples and dicts are the usual batches, so worth short cuts
         return tuple([map_fields(fn, value, (*path, key)) for key, value in enumerate(tree)])
     if type(tree) is dict:
         return {key: map_fields(fn, value, (*path, key)) for key, value in tree.items()}
-    inner = children(tree)
-    if inner is None:
+    if _classify(tree.__class__) in _FIELDS or (inner := children(tree)) is None:
         return fn(tree, path)
     return rebuild(tree, [map_fields(fn, value, (*path, key)) for key, value in inner.items()])
 
 
 def map_arrays(fn: Callable[[Any, Path], Any], tree: Any) -> Any:
-    """Like `map_fields`, for the arrays and tensors alone, those inside `Pixels` included."""
-
-    def visit(field: Any, path: Path) -> Any:
-        if type(field) is Pixels:
-            return Pixels(fn(field.raw, path))
-        return fn(field, path) if _classify(field.__class__) in ARRAYS else field
-
-    return map_fields(visit, tree)
+    """Like `map_fields`, for the arrays alone."""
+    return map_fields(lambda x, path: fn(x, path) if _classify(x.__class__) in ARRAYS else x, tree)
 
 
 def flatten(tree: Any) -> dict[Path, Any]:
@@ -142,39 +120,14 @@ def flatten(tree: Any) -> dict[Path, Any]:
     return found
 
 
-def arrays_in(tree: Any) -> dict[Path, Any]:
-    """Every array and tensor by its path."""
-    found: dict[Path, Any] = {}
-    map_arrays(lambda array, path: found.setdefault(path, array), tree)
-    return found
+def copied(tree: Any) -> Any:
+    """`tree` with copies of its arrays and lists, so that no edit can reach the original."""
 
+    def copy_field(field: Any, path: Path) -> Any:
+        if is_array(field):
+            return field.clone() if hasattr(field, "clone") else field.copy()
+        if type(field) is list:
+            return field.copy() if kinds_in(field) <= _FIELDS else list(map(copied, field))
+        return field
 
-def describe(path: Path) -> str:
-    """How messages name a field."""
-    if not path:
-        return "the data"
-    return f"field {path[0] if len(path) == 1 else '.'.join(map(str, path))!r}"
-
-
-def as_numpy(array: Any, path: Path = ()) -> np.ndarray:
-    """View any array or tensor as a plain NumPy array."""
-    if kind_of(array) != "tensor":
-        return np.asarray(array)
-    try:
-        return array.numpy(force=True)
-    except TypeError as error:
-        raise TypeError(
-            f"{describe(path)} is a {array.dtype} tensor with layout {array.layout}, which NumPy "
-            "cannot hold; load it as a dense float32 tensor and convert the batch"
-        ) from error
-
-
-def portable(array: Any, path: Path = ()) -> Any:
-    """A NumPy array that every backend accepts: writable, native byte order, forward strides."""
-    if type(array) is not np.ndarray:
-        if type(array) is Lazy:  # it will be one
-            return array
-        array = as_numpy(array, path)
-    if array.flags.behaved and array.dtype.isnative and min(array.strides or (0,)) >= 0:
-        return array
-    return array.astype(array.dtype.newbyteorder("="), order="C")
+    return map_fields(copy_field, tree)

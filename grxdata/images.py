@@ -31,8 +31,10 @@ def in_colour(image: Image) -> Image:
 
 
 def stack_images(images: Sequence[Image]) -> np.ndarray:
-    """Images of one mode and size, from `in_colour`, as an unscaled (N, C, H, W) array."""
-    first = images[0]
+    """Images of one mode and size as an unscaled (N, C, H, W) array."""
+    first, *_ = images = list(map(in_colour, images))
+    if len({(image.mode, image.size) for image in images}) > 1:
+        raise ValueError("the images differ in mode or size")
     if is_deep(first):
         stacked = np.array([np.asarray(image) for image in images])[:, None]
         return stacked.astype(stacked.dtype.newbyteorder("="), copy=False)
@@ -44,11 +46,6 @@ def stack_images(images: Sequence[Image]) -> np.ndarray:
     pixels = np.frombuffer(bytearray().join([image.tobytes() for image in images]), np.uint8)
     shape = len(images), height, width, len(bands)
     return np.ascontiguousarray(pixels.reshape(shape).transpose(0, 3, 1, 2))
-
-
-def image_to_array(image: Image) -> np.ndarray:
-    """One image as an unscaled (C, H, W) array."""
-    return stack_images([in_colour(image)])[0]
 
 
 def mask_to_array(mask: Image) -> np.ndarray:
@@ -68,3 +65,13 @@ def array_to_image(array: np.ndarray) -> Image:
         f"transform= needs PIL images, and PIL cannot hold {array.dtype} pixels of shape "
         f"{array.shape}; use .map(fn), which gets the float32 array"
     )
+
+
+def channels_last(shape: tuple[int, ...]) -> bool | None:
+    """Whether a batch of this shape has its channels last, or None if that is in doubt."""
+    if len(shape) < 4:
+        return False
+    before, last = set(shape[1:-2]), shape[-1]
+    if bool(before & {1, 3}) != (last in (1, 3)):  # gray and RGB are the usual counts
+        return last in (1, 3)
+    return False if min(before) <= 4 < last or shape[-2] == last else None

@@ -21,7 +21,7 @@ def run(capsys):
 def test_the_demo_runs_as_a_module(tmp_path):
     result = python("-m", "grxdata", "--preview", tmp_path / "sheet.png")
     assert "2,000 images" in result.stdout and "samples/s" in result.stdout
-    assert "epoch" in result.stderr
+    assert result.stderr == ""  # progress bars are for terminals
     with Image.open(tmp_path / "sheet.png") as sheet:
         assert sheet.size == (950, 550)
 
@@ -39,9 +39,9 @@ def test_an_archive_is_described_and_run(run, archive, arrays, options):
 @pytest.mark.parametrize(
     ("labels", "shown"),
     [
-        (np.eye(30, 2), "0=1 1=1"),
+        (np.eye(30, 2, dtype=int), "0=1 1=1"),
         (np.arange(30), "19=1 ... 30 in all"),
-        (np.eye(30, 2) * 5, "from 0 to 5"),
+        (np.eye(30, 2, dtype=int) * 5, "from 0 to 5"),
         (np.linspace(0, 1, 30), "from 0 to 1"),
         (np.zeros((30, 3, 3)), "masks"),
         (np.array(["cat"] * 30), "cat=30"),

@@ -11,7 +11,6 @@ from torch.utils import data
 
 import grxdata as gx
 from grxdata import ArrayDataset, ConcatDataset, DataLoader, Subset
-from grxdata.datasets.reading import Reader
 from grxdata.testing import check_dataset
 
 X, Y = np.arange(12.0).reshape(6, 2), np.arange(6)
@@ -56,7 +55,9 @@ def test_arrays_are_not_copied_and_samples_are():
     x[0] = -1
     dataset[0][0][:] = 5
     assert dataset[0][0].tolist() == [-1, -1] and dataset[-1][0].tolist() == [10, 11]
-    assert isinstance(dataset, gx.Dataset) and repr(dataset) == "ArrayDataset(6 samples)"
+    assert (
+        isinstance(dataset, gx.Dataset) and repr(dataset) == "ArrayDataset(6 samples, (2,) float64)"
+    )
 
 
 def test_ragged_lists_are_columns_too():
@@ -95,7 +96,7 @@ class Stream(data.IterableDataset):
         (lambda: DataLoader(Stream()), "can only be iterated"),
         (lambda: DataLoader("data.npz"), "from_npz"),
         (lambda: ArrayDataset(X)[6], "index 6 is out of range"),
-        (lambda: ArrayDataset(X)[1:3], "Subset"),
+        (lambda: ArrayDataset(X)[[1, 2]], "Subset"),
         (lambda: ArrayDataset(X).get_batch([6]), "6 is out of range"),
         (lambda: Subset(X, [-7]), "-7 is out of range"),
         (lambda: Subset(X, Y > 2), "flatnonzero"),
@@ -245,7 +246,9 @@ def test_a_failing_batched_read_is_traced_to_its_sample(method):
 def test_torch_views_take_the_array_path():
     tensors = data.TensorDataset(torch.tensor(X), torch.tensor(Y))
     dataset = data.Subset(data.ConcatDataset([tensors, tensors]), [7, 0])
-    assert Reader(dataset).plain
+    sizes = []
+    record = gx.rowwise(lambda batch: sizes.append(len(batch[0])) or batch)
+    assert len(list(DataLoader(dataset, 1, transform=record))) == sizes[-1] == 2
     assert_same(whole(dataset), (X[[1, 0]], Y[[1, 0]]))
     assert_same(whole(data.Subset((X[0], X[1]), [1])), X[1:2])
 

@@ -122,7 +122,7 @@ def test_only_an_absent_seed_touches_a_global_generator():
 
 
 def test_settings_are_read_only_and_shown():
-    dataset = (X, Y)
+    dataset = gx.ArrayDataset(X, Y)
     loader = DataLoader(dataset, 2, seed=4)
     assert loader.dataset is dataset and (loader.batch_size, loader.shuffle) == (2, True)
     for name in "dataset", "batch_size", "shuffle", "seed":

@@ -47,7 +47,7 @@ def read(path, lazy, keys=None):
 
 
 def copies(cache):
-    return sorted(file for file in cache.glob("*") if file.suffix != ".lock")
+    return sorted(file for file in cache.glob("*") if file.suffix in (".grxdata", ".partial"))
 
 
 @both
@@ -90,7 +90,8 @@ def test_streamed_and_zip64_members_and_unicode_fields(lazy, tmp_path):
 
 @both
 def test_empty_splits(lazy, tmp_path, save):
-    save(tmp_path / "a.npz", val_images=np.zeros((0, 5, 5, 3), "u1"), val_labels=np.zeros((0, 1)))
+    images, labels = np.zeros((0, 5, 5, 3), "u1"), np.zeros((0, 1), "u1")
+    save(tmp_path / "a.npz", val_images=images, val_labels=labels)
     dataset = (VisionDataset.lazy if lazy else VisionDataset.from_npz)(tmp_path / "a.npz", "val")
     assert dataset.labels.shape == (0,) and list(DataLoader(dataset)) == []
 
@@ -100,7 +101,7 @@ def test_objects_are_refused_by_name_and_other_members_open(lazy, tmp_path, save
     save(tmp_path / "a.npz", x=X, meta=np.array([{}] * 4), count=3)
     with pytest.raises(ArchiveError, match=r"'meta'.*pickled"):
         read(tmp_path / "a.npz", lazy)
-    with pytest.raises(ArchiveError, match=r"differ in length.*'count': \(\).*keys="):
+    with pytest.raises(ArchiveError, match=r"\['count'\] .* one value each.*keys="):
         read(tmp_path / "a.npz", lazy, ["x", "count"])
     assert_same(read(tmp_path / "a.npz", lazy, "x"), {"x": X})
 
@@ -209,7 +210,7 @@ def test_lazy_really_maps(tmp_path, save, cache):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert count == 20_000 and peak < images.nbytes / 2 and isinstance(dataset.images, np.memmap)
-    assert len(copies(cache)) == (2 if save is np.savez_compressed else 0)
+    assert len(copies(cache)) == (save is np.savez_compressed)
 
 
 def test_a_lazy_dataset_pickles_as_its_path(archive, arrays, tmp_path):
@@ -299,7 +300,7 @@ def test_a_read_only_cache_serves_what_it_has_and_names_the_fix(compressed, cach
 def test_no_member_name_leads_outside_the_cache(tmp_path, cache):
     names = ["../up.npy", f"{tmp_path}/absolute.npy", "a/../../b.npy"]
     path = zipped(tmp_path / "a.npz", dict.fromkeys(names, npy(X)), zipfile.ZIP_DEFLATED)
-    assert len(read(path, lazy=True)) == len(copies(cache)) == 3
+    assert len(read(path, lazy=True)) == 3 and len(copies(cache)) == 1
     assert sorted(tmp_path.iterdir()) == [path, cache]
 
 

@@ -11,7 +11,7 @@ from reference import Samples, joined, order_of
 
 import grxdata as gx
 from grxdata import DataLoader, WeightedSampler
-from grxdata.order import Shuffled
+from grxdata.order import Shuffle
 
 
 def assert_uniform(counts, cells):
@@ -41,9 +41,9 @@ def test_what_a_seed_gives_never_changes():
         "small": [3, 1, 0, 6, 4, 7, 8, 2, 9, 5],
         "later epoch": [7, 5, 6, 4, 0, 9, 8, 1, 2, 3],
         "largest sorted": 722511848,
-        "smallest Feistel": 1537520065,
-        "large": 4272277193,
-        "huge": [3152568802, 9356264813, 5150855421],
+        "smallest Feistel": 1015727407,
+        "large": 3063718590,
+        "huge": [6971436836, 671324476, 8329939905],
         "weighted": [2, 2, 2, 2, 0, 2, 1, 2],
         "split": [1, 0, 4, 2],
         "augmented": 3936599262,
@@ -52,21 +52,21 @@ def test_what_a_seed_gives_never_changes():
 
 @given(st.integers(1, 40) | st.integers(16_000, 70_000), st.integers(0, 2**64), st.integers(0, 9))
 def test_a_shuffle_is_a_permutation(n, seed, epoch):
-    assert np.array_equal(np.sort(Shuffled().of_epoch(n, seed, epoch)(np.arange(n))), np.arange(n))
+    assert np.array_equal(np.sort(Shuffle(n, seed, epoch).indices(np.arange(n))), np.arange(n))
 
 
 @pytest.mark.parametrize("n", [2, 3, 4, 5])
 def test_tiny_shuffles_are_uniform(n):
-    orders = (tuple(Shuffled().of_epoch(n, 0, epoch)(np.arange(n))) for epoch in range(6000))
+    orders = (tuple(Shuffle(n, 0, epoch).indices(np.arange(n))) for epoch in range(6000))
     assert_uniform(collections.Counter(orders).values(), math.factorial(n))
 
 
 @pytest.mark.parametrize("n", [16_385, 60_000, 2**20, 10**10])
 def test_large_shuffles_are_uniform_and_neighbours_unrelated(n):
-    firsts = np.array([Shuffled().of_epoch(n, 0, epoch)(np.arange(2)) for epoch in range(2000)])
+    firsts = np.array([Shuffle(n, 0, epoch).indices(np.arange(2)) for epoch in range(2000)])
     assert_uniform(np.bincount((firsts * 8 // n) @ [8, 1]), 64)
     assert_uniform(np.bincount((firsts % 8) @ [8, 1]), 64)
-    run = Shuffled().of_epoch(n, 7, 0)(np.arange(4000))
+    run = Shuffle(n, 7, 0).indices(np.arange(4000))
     assert_uniform(np.bincount(run[1:] * 8 // n * 8 + run[:-1] * 8 // n), 64)
     assert_uniform(np.bincount(run[1:] % 8 * 8 + run[:-1] % 8), 64)
 

@@ -19,6 +19,7 @@ from grxdata.torch import ToTensor
 kinds = pytest.mark.parametrize("array", [np.array, torch.tensor])
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 3, 8, 7), dtype=np.uint8)
 LAST, MASKS = IMAGES.transpose(0, 2, 3, 1), IMAGES[:, 0]
+FLOATS = (IMAGES / np.float32(255)).astype(np.float64)
 VISION = gx.VisionDataset(IMAGES, range(6))
 
 
@@ -101,7 +102,7 @@ def test_inverse_undoes_normalize(array):
     ("dataset", "options", "values", "axes"),
     [
         (VISION, {}, IMAGES / 255, (0, 2, 3)),
-        (gx.VisionDataset(LAST, range(6), transform=ImageOps.flip), {}, IMAGES / 255, (0, 2, 3)),
+        (gx.VisionDataset(LAST, range(6), transform=ImageOps.flip), {}, FLOATS, (0, 2, 3)),
         (list(torch.tensor(IMAGES)), {}, IMAGES, (0, 2, 3)),
         ([(Image.fromarray(x), [0] * i) for i, x in enumerate(LAST)], {}, IMAGES, (0, 2, 3)),
         (LAST, {"axis": -1}, IMAGES, (0, 2, 3)),
@@ -165,8 +166,7 @@ def run(dataset, transform, collate_fn=None):
         (lambda: gx.ToFloat()((["a"], IMAGES)), "field 0 is list.*fields="),
         (lambda: gx.ToFloat(fields="mask")({"image": IMAGES}), r"'mask'.*\['image'\]"),
         (lambda: gx.VisionDataset(LAST, range(6), transform=RandomFlip())[0], "loader's transform"),
-        (lambda: run(LAST, RandomFlip()), "ChannelsFirst"),
-        (lambda: run(VISION, [gx.ChannelsLast(), RandomCrop(2)]), "channels-last"),
+        (lambda: run(np.ones((2, 8, 6, 4)), RandomFlip()), "pass layout="),
         (lambda: run((IMAGES, MASKS), RandomFlip()), r"fields=\(0, 1\)"),
         (lambda: run({"x": IMAGES, "m": MASKS[..., None]}, RandomCrop(4)), r"fields=\('x', 'm'\)"),
         (lambda: run((IMAGES, MASKS[:, 1:]), RandomFlip(fields=(0, 1))), "height and width"),

@@ -55,7 +55,10 @@ def test_only_unsigned_pixels_are_scaled(dtype, value):
     ("labels", "shape", "dtype"),
     [
         (np.ones((4, 1), np.uint8), (4,), "int64"),
-        (np.ones((1, 4)), (4,), "int64"),
+        (np.ones((1, 4), np.int8), (4,), "int64"),
+        (np.ones((4, 1), np.float32), (4, 1), "float32"),
+        (np.ones(4), (4,), "float64"),
+        (np.ones(4, np.uint64), (4,), "uint64"),
         (np.ones((4, 14), bool), (4, 14), "int64"),
         (np.ones((4, 5, 5), np.uint8), (4, 5, 5), "int64"),
         (np.float32([1, 2, 3, 4.5]), (4,), "float32"),
@@ -78,7 +81,7 @@ def test_lists_of_pil_images_and_palette_masks():
     dataset = VisionDataset([mask] * 2, [mask] * 2)
     assert_same(dataset[0], (np.float32([[[1, 0]], [[0, 0]], [[0, 1]]]), np.array([[0, 1]])))
     assert gx.ArrayDataset([mask] * 2)[0][0] is mask
-    dataset.labels = [5.0, 6.0]
+    dataset.labels = [5, 6]
     assert_same(dataset.get_batch([1])[1], np.array([6]))
 
 

@@ -1,1 +1,1 @@
-"""Datasets, and how the loader reads them."""
+"""Datasets over arrays, files and other datasets."""

@@ -1,4 +1,4 @@
-"""Unpacked copies of compressed members, so that they can be mapped.
+"""Unpacked copies of compressed members, and proofs that a mapped file has been verified.
 
 Files are named by hashes alone, so no member name can lead outside the folder.
 """
@@ -8,27 +8,28 @@ import errno
 import hashlib
 import os
 import shutil
+import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 _SUFFIX = ".grxdata"  # marks our files, as GRXDATA_CACHE may name a folder that holds others
+_PIECE_BYTES = 1 << 24
 
 
 def folder() -> Path:
     import platformdirs
 
-    return Path(
-        os.environ.get("GRXDATA_CACHE") or platformdirs.user_cache_dir("grxdata")
-    ).expanduser()
+    chosen = os.environ.get("GRXDATA_CACHE") or platformdirs.user_cache_dir("grxdata")
+    return Path(chosen).expanduser()
 
 
 def digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:20]
 
 
-def place_for(archive: Path, version: str, key: str) -> Path:
-    return folder() / f"{digest(str(archive))}-{version}-{digest(key)}{_SUFFIX}"
+def place_for(archive: Path, version: str, what: object, ending: str = "") -> Path:
+    return folder() / f"{digest(str(archive))}-{version}-{digest(what)}{_SUFFIX}{ending}"
 
 
 def remove_other_versions(archive: Path, version: str) -> None:
@@ -63,7 +64,6 @@ def fetch(
 
 
 def _write(place: Path, size: int, chunks: Iterable[bytes], label: str) -> None:
-
     partial = Path(f"{place}.partial")
     partial.unlink(missing_ok=True)  # left by a process that was killed
     if size > (free := shutil.disk_usage(place.parent).free):
@@ -80,6 +80,26 @@ def _write(place: Path, size: int, chunks: Iterable[bytes], label: str) -> None:
         partial.unlink(missing_ok=True)
 
 
+def verify(members: dict[str, Any], crcs: list[int], proof: Path) -> list[str]:
+    """The keys whose bytes fail their CRC. `proof` spares a large file a second check."""
+    total = sum(map(len, members.values()))
+    if total > _PIECE_BYTES and os.path.exists(proof):
+        return []
+    with progress_bar(desc="verifying", total=total, unit="B", delay=0.5) as bar:
+        for (key, member), wanted in zip(members.items(), crcs):
+            crc = 0
+            for start in range(0, len(member), _PIECE_BYTES):
+                crc = zlib.crc32(piece := member[start : start + _PIECE_BYTES], crc)
+                bar.update(len(piece))
+            if crc != wanted:
+                return [key]
+    if total > _PIECE_BYTES:
+        with contextlib.suppress(OSError):  # without a cache, the next open checks again
+            proof.parent.mkdir(parents=True, exist_ok=True)
+            proof.touch()
+    return []
+
+
 def clear() -> int:
     """Delete every unpacked copy, and return the bytes freed."""
     freed = 0
@@ -94,4 +114,4 @@ def progress_bar(**options: Any) -> Any:
 
     # tqdm's monitor thread would outlive the bar.
     bar = type("Bar", (tqdm,), {"monitor_interval": 0})
-    return bar(unit_scale=True, leave=False, **options)
+    return bar(unit_scale=True, leave=False, disable=None, **options)  # None: terminals only

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-from grxdata.fields import as_numpy
+from grxdata.interop import as_numpy
 from grxdata.testing.laws import require, search
 from grxdata.testing.strategies import shapes
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from grxdata.backends import primitives
-from grxdata.collate import concatenate
-from grxdata.fields import as_numpy
+from grxdata.interop import as_numpy, in_kind
+from grxdata.ragged import concatenate
 
 Keys = str | Sequence[str]
 
@@ -47,9 +46,10 @@ class Collect:
                     raise KeyError(f"Collect needs {key!r}, but the sample has {list(sample)}")
         out = {key: sample[key] for key in self.keys}
         for name, key in self.offsets.items():
-            out[name] = _like(np.array([len(sample[key])], np.int64), sample[key])
+            out[name] = in_kind(np.array([len(sample[key])], np.int64), sample[key])
         for name, keys in self.groups.items():
-            out[name] = _like(_join_columns(name, {k: sample[k] for k in keys}), sample[keys[0]])
+            joined = _join_columns(name, {key: sample[key] for key in keys})
+            out[name] = in_kind(joined, sample[keys[0]])
         return out
 
     def collate(self, samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -84,7 +84,7 @@ def offset2batch(offset: Any) -> Any:
     whole = ends.ndim == 1 and (ends.dtype.kind in "iu" or not ends.size)
     if not whole or ((counts := np.diff(ends.astype(np.int64), prepend=0)) < 0).any():
         raise ValueError(f"offsets must be cumulative counts, which never fall, got {ends}")
-    return _like(np.arange(len(ends)).repeat(counts.astype(np.int64)), offset)
+    return in_kind(np.arange(len(ends)).repeat(counts.astype(np.int64)), offset)
 
 
 def _join_columns(name: str, members: dict[str, Any]) -> np.ndarray:
@@ -94,11 +94,6 @@ def _join_columns(name: str, members: dict[str, Any]) -> np.ndarray:
         shapes = {key: array.shape for key, array in zip(members, arrays)}
         raise ValueError(f"{name}_keys must each have a row per point, got shapes {shapes}")
     return np.concatenate(columns, axis=1, dtype=np.float32)
-
-
-def _like(array: np.ndarray, model: Any) -> Any:
-    """Answer in kind: a tensor for a tensor."""
-    return primitives(model).beside(array, model)
 
 
 def _as_tuple(keys: Keys) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ import sys
 from typing import Literal
 
 from grxdata.checks import whole_number
-from grxdata.order import Order
+from grxdata.running.samplers import Sampler
 
 Shard = tuple[int, int] | Literal["auto", False] | None
 
@@ -21,14 +21,22 @@ def check_shard(shard: Shard) -> Shard:
     return rank, ranks
 
 
-def resolve_shard(shard: Shard, order: Order, seed_given: bool) -> tuple[int, int]:
+def resolve_shard(shard: Shard, sampler: Sampler, seed_given: bool) -> tuple[int, int]:
     """Return (rank, world_size), or refuse a set-up in which ranks would see duplicates.
 
     Nothing is cached, as a loader may be built before its process group.
     """
-    if shard is False or (shard is None and order.own_rank is not None):
+    torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
+    if shard is False or (shard is None and sampler.own_rank is not None):
         return 0, 1
-    rank, ranks = shard if isinstance(shard, tuple) else _detect()
+    if isinstance(shard, tuple):
+        rank, ranks = shard
+    elif torch and torch.distributed.is_available() and torch.distributed.is_initialized():
+        rank, ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
+    elif jax and jax.distributed.is_initialized():
+        rank, ranks = jax.process_index(), jax.process_count()
+    else:
+        rank, ranks = int(os.environ.get("RANK") or -1), int(os.environ.get("WORLD_SIZE") or 1)
     if ranks == 1:
         return 0, 1
     if shard is None:
@@ -36,28 +44,16 @@ def resolve_shard(shard: Shard, order: Order, seed_given: bool) -> tuple[int, in
             f"this is one of {ranks} distributed processes, and each would see every sample; "
             'pass shard="auto" to split the data, or shard=False if that is what you want'
         )
-    if rank is None:
+    if not 0 <= rank < ranks:
         raise RuntimeError(
-            f"WORLD_SIZE is {ranks} but RANK is not set; use the loader once the process group "
-            "exists, or pass shard=(rank, world_size)"
+            f"WORLD_SIZE is {ranks} but RANK is not set below it; use the loader once the process "
+            "group exists, or pass shard=(rank, world_size)"
         )
-    if not order.shardable:
+    if not sampler.shardable:
         raise ValueError(
             "this sampler cannot be sharded exactly, as it may give each rank another order; "
-            "use WeightedSampler or a list of indices, or shard=False if it splits the data itself"
+            "use WeightedSampler or a list, or shard=False if it splits the data itself"
         )
-    if order.seeded and not seed_given:
+    if sampler.seeded and not seed_given:
         raise ValueError("shuffled shards need one order on all ranks; pass the same seed= to each")
     return rank, ranks
-
-
-def _detect() -> tuple[int | None, int]:
-    torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
-    if torch and torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    if jax and jax.distributed.is_initialized():
-        return jax.process_index(), jax.process_count()
-    rank, ranks = os.environ.get("RANK"), int(os.environ.get("WORLD_SIZE") or 1)
-    if rank and ranks > 1:
-        check_shard((int(rank), ranks))
-    return int(rank) if rank else None, ranks

@@ -1,0 +1,1 @@
+"""What decides which batches are made, where, and how many at once."""

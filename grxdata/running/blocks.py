@@ -1,0 +1,111 @@
+"""Making batches: read, transform, cut.
+
+Python costs more per call than NumPy does per small batch. So where every step is rowwise, one
+job covers many batches. Such a block is just a big batch, which is cut up at the end.
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from grxdata.collate import CollateFn
+from grxdata.dataset import BLOCK, SAMPLE, read_batch, require_rows
+from grxdata.fields import Path, batch_children, flatten, is_array, map_arrays, rebuild
+from grxdata.interop import unwrapped
+from grxdata.running.draws import Scope, current_scope
+
+
+class Job(NamedTuple):
+    """The work for one or more batches of `batch_size` rows: all that a worker is told."""
+
+    epoch: int
+    positions: np.ndarray  # places in the epoch, which key the random draws
+    indices: np.ndarray  # the samples that stand at those places
+    batch_size: int
+    valid: np.ndarray | None = None  # with pad_last, which rows are not filler
+
+
+class Step(NamedTuple):
+    transform: Callable[[Any], Any]
+    place: int  # in the user's list, which keys its draws
+    rowwise: bool
+    built_in: bool
+
+
+class Recipe(NamedTuple):
+    """How one pass makes its blocks. plan.py writes it."""
+
+    dataset: Any
+    collate_fn: CollateFn | None
+    batching: int
+    steps: list[Step]
+    device_steps: list[Step]  # the ones left for a GPU
+    seed: int
+    block_bytes: int  # 0 makes each block one batch
+
+    def make(self, job: Job) -> Any:
+        """The block for `job`: a pure function of it, so any worker gives the same."""
+        scope = Scope(self.seed, job.epoch, job.positions, job.positions, job.batch_size)
+        scope.rowwise, token = self.batching == BLOCK, current_scope.set(scope)
+        try:
+            block = read_batch(self.dataset, job.indices, self.collate_fn, self.batching != SAMPLE)
+        finally:
+            current_scope.reset(token)
+        if self.steps:
+            block = self.transform(job, map_arrays(unwrapped, block), self.steps)
+        return block
+
+    def transform(self, job: Job, block: Any, steps: list[Step]) -> Any:
+        scope = Scope(self.seed, job.epoch, job.positions, job.positions, job.batch_size)
+        token = current_scope.set(scope)
+        try:
+            for step in steps:
+                scope.stage, scope.rowwise = step.place, step.rowwise
+                block = step.transform(block) if step.built_in else _call_checked(step, block)
+        finally:
+            current_scope.reset(token)
+        return block
+
+    def rows_per_block(self, job: Job) -> int:
+        """As many as fit `block_bytes`, going by one row as it is read and as it ends up."""
+        row = Job(job.epoch, job.positions[:1], job.indices[:1], 1)
+        stages = [self._replace(steps=[]).make(row)]
+        if steps := self.steps + self.device_steps:
+            stages.append(self.transform(row, stages[0], steps))
+        sizes = [sum(getattr(x, "nbytes", 64) for x in flatten(stage).values()) for stage in stages]
+        return self.block_bytes // max(1, *sizes)
+
+
+def _call_checked(step: Step, batch: Any) -> Any:
+    result = step.transform(batch)
+    if result is None:
+        raise TypeError(f"the transform {step.transform!r} returned None; it must return the batch")
+    if step.rowwise and is_array(first := next(iter(flatten(batch).values()))):
+        try:
+            require_rows(result, len(first))
+        except ValueError as error:
+            raise ValueError(f"a rowwise function must keep one row per sample: {error}") from None
+    return map_arrays(unwrapped, result)
+
+
+Split = Callable[[Any, int, Path], Iterable[Any]]
+
+
+def cut(block: Any, rows: int, size: int, split: Split, path: Path = ()) -> Iterable[Any]:
+    """A block of `rows` rows as batches of `size`. `split` does that to one array."""
+    inner = batch_children(block, rows)
+    if inner:
+        fields = [cut(field, rows, size, split, (*path, key)) for key, field in inner.items()]
+        if type(block) is tuple:
+            return zip(*fields)
+        if type(block) is dict:
+            return map(dict, map(zip, repeat(tuple(block)), zip(*fields)))
+        return map(rebuild, repeat(block), zip(*fields))
+    if is_array(block):
+        return split(block, size, path)
+    if isinstance(block, list):  # an item per sample
+        parts = (block[start : start + size] for start in range(0, rows, size))
+        return (map_arrays(lambda x, _: next(iter(split(x, len(x), path))), p) for p in parts)
+    return repeat(block, rows // size)

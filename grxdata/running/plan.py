@@ -1,0 +1,100 @@
+"""Speed, fenced in: a cheaper way to make the same batches, and how many to make at once."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from grxdata.backends.numpy import Backend
+from grxdata.collate import CollateFn, stack
+from grxdata.dataset import BLOCK, SAMPLE, batching
+from grxdata.datasets.twin import fastest_twin
+from grxdata.running.blocks import Recipe, Step
+from grxdata.running.draws import is_rowwise
+from grxdata.running.workers import Workers
+from grxdata.transforms.augment import Augment
+from grxdata.transforms.base import is_built_in, names_in
+from grxdata.transforms.layout import ChannelsFirst, ChannelsLast, ToFloat
+from grxdata.transforms.normalize import Normalize
+
+# A block should stay in the CPU's cache, and a kept batch keeps its whole block alive.
+# Workers and GPUs cost more per job, so they get larger ones.
+_BLOCK_BYTES, _LARGE_BLOCK_BYTES = 2 << 20, 4 << 20
+
+# glibc returns freed memory to the system until it has seen a large array freed. Without this,
+# a fresh process faults in every block's pages anew, at half the speed.
+np.empty(31 << 20, np.uint8)
+
+
+def plan(
+    dataset: Any,
+    collate_fn: CollateFn | None,
+    transforms: Sequence[Any],
+    seed: int,
+    backend: Backend,
+    workers: Workers,
+) -> Recipe:
+    """Done anew for each pass, so that it sees changes made to the dataset between epochs."""
+    stacks = collate_fn is None or collate_fn is stack  # any other gets real samples
+    dataset, as_bytes = fastest_twin(dataset, may_give_bytes=stacks)
+    reads = batching(dataset) if stacks else SAMPLE
+    steps = [Step(t, place, is_rowwise(t), is_built_in(t)) for place, t in enumerate(transforms)]
+    if as_bytes:
+        steps.insert(0, Step(ToFloat(), -1, True, True))
+    if len(steps) > 1:
+        steps = _convert_late(_tell_layouts(steps, "NCHW" if as_bytes else None))
+    # Users' functions take NumPy, so a device gets the built-in steps after the last of those.
+    on_host = len(steps)
+    while backend.on_device and on_host and steps[on_host - 1].built_in:
+        on_host -= 1
+    block_bytes = _LARGE_BLOCK_BYTES if backend.on_device or workers.count else _BLOCK_BYTES
+    if reads != BLOCK or not all(step.rowwise for step in steps):
+        block_bytes = 0
+    return Recipe(dataset, collate_fn, reads, steps[:on_host], steps[on_host:], seed, block_bytes)
+
+
+def _tell_layouts(steps: list[Step], layout: str | None) -> list[Step]:
+    """Where the first field's layout is known, crops and flips need not infer it."""
+    told = []
+    for step in steps:
+        transform: Any = step.transform
+        on_first = step.built_in and 0 in names_in(transform.fields)
+        if on_first and isinstance(transform, ChannelsFirst):
+            layout = "NHWC" if isinstance(transform, ChannelsLast) else "NCHW"
+        elif on_first and isinstance(transform, Augment):
+            step = _changed(step, layout=transform.layout or layout)
+        elif not step.built_in or isinstance(transform, ChannelsFirst):
+            layout = None
+        told.append(step)
+    return told
+
+
+def _convert_late(steps: list[Step]) -> list[Step]:
+    """Slide ToFloat past the steps that only move pixels, and fold it into a Normalize.
+
+    Gathers, crops, flips and copies to a GPU then move bytes, a quarter the size of floats.
+    """
+    result: list[Step] = []
+    for step in steps:
+        before: Any = result[-1].transform if result else None
+        transform: Any = step.transform
+        if type(before) is not ToFloat or not step.built_in:
+            result.append(step)
+        elif transform.only_moves():
+            result.insert(-1, step)
+        elif isinstance(transform, Normalize | ToFloat) and _same_fields(before, transform):
+            result[-1] = _changed(step, _after_to_float=True)
+        else:
+            result.append(step)
+    return result
+
+
+def _same_fields(first: Any, second: Any) -> bool:
+    return names_in(first.fields) == names_in(second.fields)
+
+
+def _changed(step: Step, **settings: Any) -> Step:
+    transform = copy.copy(step.transform)
+    vars(transform).update(settings)
+    return step._replace(transform=transform)

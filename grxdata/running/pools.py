@@ -1,0 +1,74 @@
+"""Starting and stopping workers. Each is sent jobs, and answers `(error, block)` for each."""
+
+import multiprocessing
+import multiprocessing.util
+import threading
+from queue import SimpleQueue
+from typing import Any
+
+from grxdata.running.blocks import Job, Recipe
+from grxdata.running.processes import ProcessWorker, packed_recipe
+
+
+class Pool:
+    """Workers that see the dataset as it is at the start of each pass.
+
+    Threads and forked processes start fast and inherit it, so each pass has new ones. Other
+    processes take seconds to start, so they are kept, and each pass sends them a fresh pickle.
+    """
+
+    def __init__(self, count: int, processes: bool) -> None:
+        self._count, self._processes = count, processes
+        self.worth_keeping = processes and multiprocessing.get_start_method() != "fork"
+        self._workers: list[Any] = []
+        # Unlike atexit, this also runs when a multiprocessing.Process ends, before it waits for
+        # its children, and it never runs in a forked copy.
+        arguments = self._workers, threading.current_thread()
+        self.close = multiprocessing.util.Finalize(self, _stop, arguments, exitpriority=0)
+
+    def begin(self, recipe: Recipe) -> list[Any]:
+        message = packed_recipe(recipe) if self.worth_keeping else None
+        for number in range(len(self._workers), self._count):
+            if self._processes:
+                inherited = None if self.worth_keeping else recipe
+                self._workers.append(ProcessWorker(inherited, number, self._count))
+            else:
+                self._workers.append(ThreadWorker(recipe))
+        for worker in self._workers if message else ():
+            worker.send(message)
+        return self._workers
+
+
+def _stop(workers: list[Any], owner: threading.Thread) -> None:
+    exiting = multiprocessing.util.is_exiting()
+    if exiting and not owner.daemon and owner is not threading.current_thread():
+        owner.join()  # Python would wait for it anyway, and it may still be training
+    for worker in workers:
+        worker.stop()
+    for worker in workers:
+        worker.join()
+
+
+class ThreadWorker:
+    def __init__(self, recipe: Recipe) -> None:
+        self._jobs: SimpleQueue[Job | None] = SimpleQueue()
+        self._results: SimpleQueue[Any] = SimpleQueue()
+        self.send, self.receive, self._stopped = self._jobs.put, self._results.get, False
+        self._thread = threading.Thread(None, self._serve, "grxdata", [recipe], daemon=True)
+        self._thread.start()
+
+    def _serve(self, recipe: Recipe) -> None:
+        while (job := self._jobs.get()) and not self._stopped:
+            try:
+                self._results.put((None, recipe.make(job)))
+            except BaseException as error:
+                self._results.put((error, None))
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._jobs.put(None)
+
+    def join(self) -> None:
+        # The garbage collector can close an abandoned pass from any thread, a worker included.
+        if threading.current_thread().name != "grxdata":
+            self._thread.join()

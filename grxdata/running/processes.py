@@ -1,0 +1,172 @@
+"""A worker process. It talks through one socket, so nothing is left on disk however it ends."""
+
+import gc
+import io
+import multiprocessing
+import os
+import pickle
+import random
+import signal
+import socket
+import sys
+import threading
+import traceback
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+
+from grxdata.interop import is_tensor
+from grxdata.running.blocks import Job, Recipe
+from grxdata.running.draws import derive_key
+
+_DIED = (
+    "a worker process died. It may have been killed for lack of memory or crashed in native "
+    "code; num_workers=0 shows the cause. Unless workers are forked, the script also needs an "
+    '`if __name__ == "__main__":` guard'
+)
+_UNPICKLABLE = (
+    "workers that are not forked need a dataset and functions that can be pickled, but: {}. "
+    "Define them at the top of a module, not in a notebook, or use num_threads, or call "
+    'multiprocessing.set_start_method("fork")'
+)
+# Terminals and schedulers send these to the whole job. They are for the script to handle.
+_SCRIPT_SIGNALS = "SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"
+_starting = threading.Lock()  # or a worker of another thread could inherit our end of a socket
+
+
+class ProcessWorker:
+    def __init__(self, recipe: Recipe | None, number: int, count: int) -> None:
+        with _starting:
+            self._socket, theirs = socket.socketpair()
+            arguments = theirs, self._socket, recipe, number, count
+            self._process = multiprocessing.Process(target=_serve, args=arguments)
+            with theirs:
+                self._process.start()
+        self.stop = self._process.kill  # a sample may be slow or stuck, so do not wait for it
+
+    def send(self, message: Job | bytes) -> None:
+        try:
+            _send(self._socket, _pack(message))
+        except OSError as error:
+            raise RuntimeError(_DIED) from error
+
+    def receive(self) -> tuple[BaseException | None, Any]:
+        try:
+            error, result = _receive(self._socket)
+        except (EOFError, ConnectionError) as cause:
+            raise RuntimeError(_DIED) from cause
+        if error is not None:
+            error.__cause__ = RuntimeError(f"in a worker process:\n{result}")
+        return error, result
+
+    def join(self) -> None:
+        self._process.join()
+        self._socket.close()
+
+
+def packed_recipe(recipe: Recipe) -> bytes:
+    try:
+        return pickle.dumps(recipe, 5)
+    except Exception as error:
+        raise TypeError(_UNPICKLABLE.format(error)) from error
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if is_tensor(value) and type(value).__name__ == "Tensor" and value.is_contiguous():
+            try:  # torch's own pickling copies the data twice more
+                return sys.modules["torch"].from_numpy, (value.numpy(),)
+            except (TypeError, RuntimeError):
+                pass
+        return NotImplemented
+
+
+def _pack(value: Any) -> list[Any]:
+    """A pickle and, uncopied, the memory of its arrays."""
+    stream, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
+    _Pickler(stream, 5, buffer_callback=buffers.append).dump(value)
+    return [stream.getbuffer(), *(buffer.raw() for buffer in buffers)]
+
+
+def _send(channel: socket.socket, parts: list[Any]) -> None:
+    channel.sendall(np.array([len(parts), *map(len, parts)], np.int64).data)
+    for part in parts:
+        channel.sendall(part)
+
+
+def _receive(channel: socket.socket) -> Any:
+    def read(size: int) -> Any:
+        left = (buffer := np.empty(size, np.uint8)).data
+        while left:
+            if not (count := channel.recv_into(left, 0, socket.MSG_WAITALL)):
+                raise EOFError
+            left = left[count:]
+        return buffer
+
+    head, *buffers = map(read, read(8 * read(8).view(np.int64)[0]).view(np.int64))
+    return pickle.loads(head, buffers=buffers)
+
+
+# The rest runs in the worker.
+
+
+def _serve(channel: socket.socket, parents: socket.socket, recipe: Any, *who: int) -> None:
+    parents.close()
+    signal.set_wakeup_fd(-1)
+    for name in set(_SCRIPT_SIGNALS) & set(dir(signal)):
+        signal.signal(getattr(signal, name), lambda *_: None)
+    gc.freeze()  # collecting the parent's garbage here would touch its CUDA tensors and pools
+    inbox, outbox = SimpleQueue[Any](), SimpleQueue[Any]()
+    # Threads do the talking, so work goes on meanwhile, and they see at once if the parent dies.
+    _until_hung_up(lambda: inbox.put(_receive(channel)))
+    _until_hung_up(lambda: _send(channel, outbox.get()))
+    while True:
+        if isinstance(job := inbox.get(), bytes):
+            recipe = job
+            continue
+        try:
+            recipe = _unpacked_recipe(recipe) if isinstance(recipe, bytes) else recipe
+            _seed_globals(recipe, job, *who)
+            outbox.put(_pack((None, recipe.make(job))))
+        except BaseException as error:
+            outbox.put(_pack((_sendable(error), traceback.format_exc())))
+
+
+def _until_hung_up(talk: Any) -> None:
+    def run() -> None:
+        try:
+            while True:
+                talk()
+        finally:
+            os._exit(0)
+
+    threading.Thread(target=run, daemon=True).start()
+
+
+def _unpacked_recipe(message: bytes) -> Recipe:
+    try:
+        return pickle.loads(message)
+    except (AttributeError, ImportError) as error:
+        raise TypeError(_UNPICKLABLE.format(error)) from error
+
+
+def _seed_globals(recipe: Recipe, job: Job, number: int, count: int) -> None:
+    """Forked workers share their generators' state, and would repeat each other's draws."""
+    key = derive_key(recipe.seed, job.epoch, "worker", int(job.positions[0]))
+    random.seed(key)
+    np.random.seed([key >> 32, key % 2**32, 1])  # the 1 keeps this stream apart from Python's
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed := key % 2**63)
+        worker = torch.utils.data._utils.worker  # what get_worker_info() reads has no public setter
+        info = {"id": number, "num_workers": count, "seed": seed, "dataset": recipe.dataset}
+        worker._worker_info = worker.WorkerInfo(**info)
+        if torch.get_num_threads() > 1:  # OpenMP's threads do not survive a fork
+            torch.set_num_threads(1)
+
+
+def _sendable(error: BaseException) -> BaseException:
+    try:
+        return pickle.loads(pickle.dumps(error))
+    except Exception:
+        return RuntimeError(f"{type(error).__name__}: {error}")

@@ -1,0 +1,167 @@
+"""How far each pass has come, and the state that a loader saves. docs/resume.md has the format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from grxdata.checks import whole_number
+from grxdata.order import Order, Shuffle
+from grxdata.running.samplers import Sampler
+from grxdata.running.schedule import Schedule
+
+STATE_VERSION = 1
+
+
+@dataclass(slots=True, eq=False)
+class Cursor:
+    """The place of one pass: `step` batches beyond position `start` of `epoch`."""
+
+    epoch: int
+    dataset_length: int
+    order: Order
+    start: int = 0
+    schedule: Any = None  # a Schedule, once a pass runs from here
+    steps: int = 1
+    step: int = 0
+    failed: bool = False  # the batch at `step` has raised, so going on means leaving it out
+    in_blocks: bool = True  # until the plan rules that out, or a block fails
+    open: bool = False  # someone holds its iterator, and may ask for more
+    outer: Cursor | None = None  # the open pass that this one interrupted
+
+    @property
+    def position(self) -> int:
+        return self.schedule.edge(self.step) if self.step else self.start
+
+    def has_more(self) -> bool:
+        """Step over a batch that has failed, and tell whether any is left."""
+        self.step, self.failed = self.step + self.failed, False
+        return self.step < self.steps
+
+
+class Progress:
+    def __init__(self, seed: int | None, sampler: Sampler) -> None:
+        self.seed_given = seed is not None
+        self.seed = whole_number("seed", np.random.randint(2**31) if seed is None else seed)
+        self.sampler = sampler
+        self.next_epoch = 0  # the first that no pass has taken
+        self.restored: Cursor | None = None  # where the next pass begins, after a load
+        self.stepping: Cursor | None = None  # where steps() goes on
+        self.last: Cursor | None = None  # of the pass that gave the last batch
+
+    def begin(self, n: int, by_steps: bool, schedule: Callable[[Order, int], Schedule]) -> Cursor:
+        """The cursor of a new pass: at a restored place, where steps() left off, or a new epoch."""
+        sampler, last = self.sampler, self.last
+        current = last and self._current()
+        place = self.restored
+        if by_steps:
+            going = (self.stepping, self.restored, current)
+            place = next((cursor for cursor in going if cursor and cursor.has_more()), None)
+        if place:
+            cursor = Cursor(place.epoch, place.dataset_length, place.order, place.position)
+        else:
+            cursor = Cursor(self.next_epoch, n, sampler.order(n, self.seed, self.next_epoch))
+        cursor.schedule = schedule(cursor.order, cursor.start)
+        cursor.steps, cursor.open = cursor.schedule.steps, True
+        sharded = (cursor.schedule.ranks > 1 and sampler.seeded) or sampler.own_rank is not None
+        abandoned = last and last.schedule and last.step + last.failed < last.steps
+        if sharded and abandoned and not (by_steps and last is self.stepping):
+            raise RuntimeError(
+                "the last pass over this shuffled shard stopped early, so this rank may be ahead "
+                "of the others; call loader.set_epoch(epoch) on every rank, and peek with batch(0)"
+            )
+        # An open pass that a whole loop has already gone by is taken to be left for good.
+        if last and current and current.open and (current is last or last.step == 1):
+            cursor.outer = current
+        self.next_epoch += place is None
+        self.restored = None if place is self.restored else self.restored
+        self.stepping = cursor if by_steps else self.stepping
+        self.last = cursor
+        return cursor
+
+    def _current(self) -> Cursor | None:
+        """The unfinished pass that gave the last batch or, if that is over, that it interrupted."""
+        cursor = self.last
+        if cursor and cursor.outer and not (cursor.open and cursor.step < cursor.steps):
+            only_a_peek = cursor.outer.step == 1 and cursor.step > 1
+            cursor = cursor.outer if cursor.outer.open and not only_a_peek else cursor
+        return cursor if cursor and cursor.step < cursor.steps else None
+
+    def peek(self, n: int, epoch: int | None) -> Cursor:
+        """The start of `epoch`, by default the next pass's, in the order that its pass has."""
+        upcoming = self.restored.epoch if self.restored else self.next_epoch
+        epoch = upcoming if epoch is None else whole_number("epoch", epoch)
+        for cursor in self.restored, self.last, self.stepping:
+            if cursor and (cursor.epoch, cursor.dataset_length) == (epoch, n):
+                return Cursor(epoch, n, cursor.order)
+        return Cursor(epoch, n, self.sampler.order(n, self.seed, epoch, peek=True))
+
+    def set_epoch(self, epoch: int) -> None:
+        epoch = whole_number("epoch", epoch)
+        if not self.restored or self.restored.epoch != epoch:
+            self.next_epoch, self.restored, self.stepping = epoch, None, None
+        self.last = self.restored
+
+    def save(self, n: int) -> dict[str, Any]:
+        cursor, stepping = self._current(), self.stepping
+        state = {"version": STATE_VERSION, "seed": self.seed, **self._record(cursor, n)}
+        if cursor and self.next_epoch != cursor.epoch + 1:
+            state["next_epoch"] = self.next_epoch
+        if stepping and stepping is not cursor and stepping.step < stepping.steps:
+            state["steps"] = self._record(stepping, n)
+        return state
+
+    def _record(self, cursor: Cursor | None, n: int) -> dict[str, Any]:
+        begun = cursor if cursor and cursor.position else None
+        return {
+            "epoch": cursor.epoch if cursor else self.next_epoch,
+            "position": begun.position if begun else 0,
+            "dataset_length": begun.dataset_length if begun else n,
+            "order": begun.order.name if begun else self.sampler.name,
+            "checksum": begun.order.checksum if begun else None,
+        }
+
+    def load(self, state: Mapping[str, Any], n: int) -> None:
+        """Adopt `state`. Every check comes first, so a refusal changes nothing."""
+        if not isinstance(state, Mapping):
+            raise TypeError(f"state must be a dict from state_dict(), got {type(state).__name__}")
+        _require(state, "version", STATE_VERSION)
+        seed = whole_number("the state's seed", state.get("seed"))
+        stepping = self._cursor(state["steps"], seed, n) if "steps" in state else None
+        cursor = self._cursor(state, seed, n)
+        following = state.get("next_epoch", state["epoch"] + 1) if cursor else state["epoch"]
+        self.next_epoch = whole_number("the state's next_epoch", following)
+        self.seed, self.seed_given = seed, True
+        self.restored, self.last, self.stepping = cursor, cursor, stepping
+
+    def _cursor(self, record: Mapping[str, Any], seed: int, n: int) -> Cursor | None:
+        """The place that `record` stands for, or None at the start of an epoch."""
+        _require(record, "dataset_length", n)
+        epoch = whole_number("the state's epoch", record.get("epoch"))
+        position = whole_number("the state's position", record.get("position"))
+        if not position:
+            _require(record, "order", self.sampler.name)
+            return None
+        order = self.sampler.order(n, seed, epoch)
+        if isinstance(order, Shuffle) and record.get("order") == "shuffled":
+            order = Shuffle(n, seed, epoch, original=True)
+        _require(record, "order", order.name)
+        if position >= order.length:
+            raise ValueError(f"cannot load this state: its position {position} is past the end")
+        if record.get("checksum") != order.checksum:
+            raise ValueError(
+                f"cannot resume exactly: the sampler now gives epoch {epoch} another order; use "
+                "shuffle=True, WeightedSampler, or a sampler whose set_epoch fixes its order"
+            )
+        return Cursor(epoch, n, order, position)
+
+
+def _require(state: Mapping[str, Any], name: str, ours: object) -> None:
+    if state.get(name) != ours:
+        raise ValueError(
+            f"cannot load this state: its {name} is {state.get(name)!r}, "
+            f"and this loader's is {ours!r}"
+        )

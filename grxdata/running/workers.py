@@ -1,0 +1,61 @@
+"""Working ahead, in order and within bounds: each worker in turn gets the next job."""
+
+from collections import deque
+from collections.abc import Generator, Iterator
+from itertools import cycle
+from typing import Any
+
+from grxdata.checks import whole_number
+from grxdata.running.blocks import Job, Recipe
+
+_JOBS_PER_WORKER = 2  # one running and one waiting, so that no worker idles
+
+Blocks = Generator[tuple[Job, Any], None, None]
+
+
+class Workers:
+    def __init__(self, threads: int = 0, processes: int = 0) -> None:
+        self._threads = whole_number("num_threads", threads)
+        self._processes = whole_number("num_workers", processes)
+        if threads and processes:
+            raise ValueError(
+                "pass num_threads (decoding and I/O) or num_workers (GIL-bound code), not both"
+            )
+        self.count = self._threads or self._processes
+        self._idle: list[Any] = []  # a pool that was slow to start is kept for the next pass
+
+    def make_ahead(self, recipe: Recipe, jobs: Iterator[Job]) -> Blocks:
+        """`(job, recipe.make(job))` for each job."""
+        from grxdata.running.pools import Pool  # multiprocessing is slow to import
+
+        pool = self._idle.pop() if self._idle else Pool(self.count, bool(self._processes))
+        waiting: deque[Any] = deque()
+        try:
+            for job, worker in zip(jobs, cycle(pool.begin(recipe))):
+                worker.send(job)
+                waiting.append((job, worker))
+                if len(waiting) > _JOBS_PER_WORKER * self.count:
+                    yield _oldest(waiting)
+            while len(waiting) > 1:
+                yield _oldest(waiting)
+            last = _oldest(waiting)
+        except BaseException:  # an error, Ctrl-C, or the consumer has let go
+            pool.close()
+            raise
+        # Settled before the last block goes out, as trainers stop at len() and ask no further.
+        if pool.worth_keeping and not self._idle:
+            self._idle.append(pool)
+        else:
+            pool.close()
+        yield last
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Workers, (self._threads, self._processes)
+
+
+def _oldest(waiting: deque[Any]) -> tuple[Job, Any]:
+    job, worker = waiting.popleft()
+    error, block = worker.receive()
+    if error is not None:
+        raise error
+    return job, block

@@ -1,0 +1,123 @@
+"""The array work of the built-in transforms, in NumPy. tensor_kernels.py has the same names.
+
+Each docstring gives the one line that the kernel is a faster way to say. Images come as
+(N, planes, H, W, C): C is 1 if channels come first, and planes is 1 if they come last.
+"""
+
+import functools
+import importlib
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+_PIECE = 1 << 17  # values that are worked on at once, so that they stay in the CPU's cache
+_LONG_RUN = 8192  # NumPy's buffer size
+
+
+def kernels_for(array: Any) -> Any:
+    if isinstance(array, np.ndarray):
+        return sys.modules[__name__]
+    return importlib.import_module("grxdata.transforms.tensor_kernels")
+
+
+def full_scale(dtype: np.dtype) -> int:
+    """The value that stands for 1.0: the maximum of an unsigned dtype, and 1 for the others."""
+    return 256**dtype.itemsize - 1 if dtype.kind == "u" else 1
+
+
+def dtype_of(x: np.ndarray) -> np.dtype:
+    return x.dtype
+
+
+def cast(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return x.astype(dtype)
+
+
+def move_axis(x: np.ndarray, source: int, target: int) -> np.ndarray:
+    return np.moveaxis(x, source, target).copy()
+
+
+def to_float(x: np.ndarray) -> np.ndarray:
+    """`x / full_scale`, in float32. A division matches torchvision's ToTensor to the last bit."""
+    floats = x.astype(np.float32, order="C")
+    if x.dtype.kind == "u":
+        floats /= float(full_scale(x.dtype))
+    return floats
+
+
+def standardize(x: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """`(x - mean) * scale`, in the dtype of `mean`."""
+    out, row = np.empty_like(x, mean.dtype), math.prod(x.shape[1:]) or 1
+    tile, run = 1, math.prod(x.shape[mean.shape.index(mean.size) + 1 :])
+    if mean.size > 1 and run < _LONG_RUN < x.size:
+        # NumPy broadcasts over short runs 3 to 20 times slower, so spell out enough whole rows.
+        tile = -(-_LONG_RUN // row)
+        shape = tile, *x.shape[1:]
+        mean, scale = (_tiled(v.tobytes(), v.dtype, v.shape, shape) for v in (mean, scale))
+    step = tile * max(1, _PIECE // (tile * row))
+    for start in range(0, len(x), step):
+        piece = out[start : start + step]
+        piece[...] = x[start : start + step]
+        rest = len(piece) % tile
+        tiles = piece[rest:].reshape(len(piece) // tile, tile, *x.shape[1:])
+        tiles -= mean
+        tiles *= scale
+        if rest:
+            piece[:rest] = (piece[:rest] - mean[:rest]) * scale[:rest]
+    return out
+
+
+@functools.lru_cache(maxsize=8)
+def _tiled(values: bytes, dtype: np.dtype, shape: Any, tile: tuple[int, ...]) -> np.ndarray:
+    return np.broadcast_to(np.frombuffer(values, dtype).reshape(shape), tile).copy()
+
+
+def crop(x: np.ndarray, size: tuple[int, int], pad: int, fill: Any, corners: Any) -> np.ndarray:
+    """For each image, `padded[:, top : top + height, left : left + width]`."""
+    n, planes, height, width, channels = x.shape
+    x = np.ascontiguousarray(x)
+    if pad:
+        padded = np.full((n, planes, height + 2 * pad, width + 2 * pad, channels), fill, x.dtype)
+        _windows(padded, height, width)[:, pad, pad] = _windows(x, height, width)[:, 0, 0]
+        x = padded
+    windows = _windows(x, *size)[np.arange(n), *corners]
+    return windows[..., None].view(x.dtype).reshape(n, planes, *size, channels)
+
+
+def _windows(x: np.ndarray, height: int, width: int) -> np.ndarray:
+    """A view of every window, by (image, top, left, plane, line).
+
+    Each line of pixels is one opaque item, which NumPy copies in a single move.
+    """
+    n, planes, rows, columns, channels = x.shape
+    across = channels * x.itemsize
+    down, plane = columns * across, rows * columns * across
+    shape = n, rows - height + 1, columns - width + 1, planes, height
+    return np.ndarray(
+        shape, f"V{width * across}", x, 0, (planes * plane, down, across, plane, down)
+    )
+
+
+def flip(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A copy in which `x[rows]` is `x[rows, :, :, ::-1]`."""
+    out, chosen = x.copy(), x.take(rows, axis=0)
+    width, channels = x.shape[3:]
+    if channels > 1:  # one gather within each line
+        backwards = np.arange(width * channels).reshape(width, channels)[::-1].ravel()
+        out[rows] = (
+            chosen.reshape(-1, width * channels).take(backwards, axis=1).reshape(chosen.shape)
+        )
+    elif x.itemsize == 1 and chosen.size and not chosen.size % 8:
+        # Three times as fast for bytes: reverse them all eight at a time, then reorder the lines.
+        backwards = chosen.reshape(-1).view(">u8")[::-1].astype("<u8").view(np.uint8)
+        out[rows] = backwards.view(f"V{width}")[::-1].copy().view(x.dtype).reshape(chosen.shape)
+    else:
+        out[rows] = chosen[:, :, :, ::-1]
+    return out
+
+
+def extremes(x: np.ndarray) -> tuple[float, ...]:
+    """The least and the greatest value, or nothing for an empty array."""
+    return (x.min().item(), x.max().item()) if x.size else ()
