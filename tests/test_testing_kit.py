@@ -1,269 +1,251 @@
-import itertools
-import math
+"""The grader of loaders: its gallery, its report, and what it does about a hang."""
+
+import json
+import multiprocessing
+import queue
 import random
+import threading
+import time
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from reference import Samples
+from gallery import blind, sighted
+from gallery.sighted import Complete, FloorLength, Student
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 import grxdata as gx
-from grxdata.testing import check_backend, check_dataset, check_loader
+from grxdata.testing import check_loader, report_loader
 
 
-class Student:
-    """A correct loader. Each specimen below gets one part of it wrong."""
-
-    def __init__(self, dataset, batch_size, shuffle):
-        self.dataset, self.size, self.shuffle = dataset, batch_size, shuffle
-
-    def __len__(self):
-        return math.ceil(len(self.dataset) / self.size)
-
-    def order(self):
-        n = len(self.dataset)
-        return random.sample(range(n), n) if self.shuffle else list(range(n))
-
-    def groups(self):
-        order = self.order()
-        return [order[start : start + self.size] for start in range(0, len(order), self.size)]
-
-    def stack(self, values):
-        return np.stack(values)
-
-    def __iter__(self):
-        for group in self.groups():
-            yield tuple(map(self.stack, zip(*(self.dataset[i] for i in group))))
+def statuses(report, status):
+    return [law for law, verdict in report.items() if verdict.status == status]
 
 
-class FloorLength(Student):
-    def __len__(self):
-        return len(self.dataset) // self.size
+@pytest.mark.parametrize("name", [*sighted.RIGHT, *blind.RIGHT])
+def test_right_loaders_pass(name):
+    check_loader({**sighted.RIGHT, **blind.RIGHT}[name])
 
 
-class LosesTheLastBatch(Student):
-    def groups(self):
-        return [group for group in super().groups() if len(group) == self.size]
-
-
-class EndsWithAnEmptyBatch(Student):
-    def __iter__(self):
-        for batch in super().__iter__():
-            yield batch
-        yield tuple(field[:0] for field in batch)
-
-
-class DrawsWithReplacement(Student):
-    def order(self):
-        order = super().order()
-        return random.choices(order, k=len(order)) if self.shuffle else order
-
-
-class WorksOnce(Student):
-    def __iter__(self):
-        return vars(self).setdefault("batches", super().__iter__())
-
-
-class NeverStops(Student):
-    def groups(self):
-        return itertools.cycle(super().groups())
-
-
-class ShufflesFieldsApart(Student):
-    def stack(self, values):
-        return np.stack(random.sample(values, len(values)) if self.shuffle else values)
-
-
-class Squeezes(Student):
-    def stack(self, values):
-        return np.stack(values).squeeze()
-
-
-class ForgetsToStack(Student):
-    def stack(self, values):
-        return list(values)
-
-
-class MakesLabelsFloat(Student):
-    def stack(self, values):
-        return np.array(values, np.float32)
-
-
-class AlwaysShuffles(Student):
-    def order(self):
-        return random.sample(super().order(), len(self.dataset))
-
-
-class SeedsEveryEpoch(Student):
-    def order(self):
-        n = len(self.dataset)
-        return random.Random(0).sample(range(n), n) if self.shuffle else list(range(n))
-
-
-class ShufflesOnlyBatches(Student):
-    def order(self):
-        return list(range(len(self.dataset)))
-
-    def groups(self):
-        *full, last = super().groups()
-        return [*(random.sample(full, len(full)) if self.shuffle else full), last]
-
-
-class ShufflesTheDataset(Student):
-    def order(self):
-        if self.shuffle:
-            random.shuffle(self.dataset)
-        return list(range(len(self.dataset)))
-
-
-class ReusesBuffers(Student):
-    def __iter__(self):
-        buffers = {}
-        for batch in super().__iter__():
-            for number, field in enumerate(batch):
-                buffers.setdefault((number, len(field)), field)[...] = field
-            yield tuple(buffers[number, len(field)] for number, field in enumerate(batch))
-
-
-class HandsOutViews(Student):
-    def __iter__(self):
-        columns = vars(self).setdefault("columns", list(map(np.stack, zip(*self.dataset))))
-        for group in self.groups():
-            rows = group if self.shuffle else slice(group[0], group[-1] + 1)
-            yield tuple(column[rows] for column in columns)
-
-
-class ResetsOnlyAtTheEnd(Student):
-    batches = None
-
-    def __iter__(self):
-        self.batches = self.batches or super().__iter__()
-        return self
-
-    def __next__(self):
-        if (batch := next(self.batches, None)) is None:
-            self.batches = None
-            raise StopIteration
-        return batch
-
-
-class NeverMovesTheLastSample(Student):
-    def order(self):
-        last = len(self.dataset) - 1
-        return [index for index in super().order() if index != last] + [last]
-
-
-class ShufflesEachHalf(Student):
-    def order(self):
-        return sorted(super().order(), key=lambda index: index >= len(self.dataset) // 2)
-
-
-class OffByOne(Student):
-    def order(self):
-        return [index + 1 for index in super().order()]
-
-
-@pytest.mark.parametrize(
-    "make",
-    [gx.DataLoader, torch.utils.data.DataLoader, Student, partial(gx.DataLoader, backend="jax")],
-)
-def test_check_loader_passes_correct_loaders(make):
-    check_loader(make)
-
-
-@pytest.mark.parametrize(
-    ("make", "law"),
-    [
-        (FloorLength, "length"),
-        (LosesTheLastBatch, "coverage"),
-        (EndsWithAnEmptyBatch, "length"),
-        (DrawsWithReplacement, "coverage"),
-        (WorksOnce, "coverage"),
-        (NeverStops, "coverage"),
-        (ShufflesFieldsApart, "alignment"),
-        (Squeezes, "shapes"),
-        (ForgetsToStack, "shapes"),
-        (MakesLabelsFloat, "dtypes"),
-        (AlwaysShuffles, "order"),
-        (SeedsEveryEpoch, "reshuffling"),
-        (ShufflesOnlyBatches, "reshuffling"),
-        (ShufflesTheDataset, "ownership"),
-        (ReusesBuffers, "ownership"),
-        (HandsOutViews, "ownership"),
-        (ResetsOnlyAtTheEnd, "coverage"),
-        (NeverMovesTheLastSample, "reshuffling"),
-        (ShufflesEachHalf, "reshuffling"),
-        (OffByOne, "no crash"),
-    ],
-)
-def test_check_loader_names_the_broken_law(make, law):
-    random.seed(0)
+@pytest.mark.parametrize("name", sighted.WRONG)
+def test_wrong_loaders_break_the_law_that_they_were_written_to(name):
+    make, law = sighted.WRONG[name]
     with pytest.raises(AssertionError, match=f"^broken law: {law}\n"):
         check_loader(make)
 
 
-def test_the_example_is_shrunk():
-    with pytest.raises(AssertionError, match="samples=1, batch_size=2, shuffle=False"):
-        check_loader(FloorLength)
+@pytest.mark.parametrize("name", blind.WRONG)
+def test_wrong_loaders_written_blind_are_caught_in_time(name):
+    make, fault = blind.WRONG[name]
+    start = time.monotonic()
+    broken = report_loader(make).broken
+    assert broken and ("no hang" in broken) == ("hangs" in fault)
+    assert time.monotonic() - start < 15
 
 
-def test_check_dataset_passes_sound_datasets():
-    ragged = gx.MapDataset(
-        range(1, 9), lambda n: {"x": gx.rng().random(n), "y": (np.nan, object())}
-    )
-    assert check_dataset(gx.ArrayDataset([[1.0, np.nan], [2.0]])) is None
-    for dataset in [], ragged, gx.demo_dataset(9), torch.utils.data.Subset(["a", "b"], [1]):
-        assert check_dataset(dataset) is None
+def test_half_of_the_gallery_is_blind():
+    assert len(blind.WRONG) >= len(sighted.WRONG) >= 15
+    assert len(blind.RIGHT) >= len(sighted.RIGHT) >= 8
+    assert not blind.RIGHT.keys() & sighted.RIGHT.keys()
 
 
-def with_method(name, read):
-    return type("Specimen", (Samples,), {name: staticmethod(read)})(9, int)
+def stateful_and_distributed(dataset, batch_size, shuffle, seed=0):
+    sampler = torch.utils.data.DistributedSampler(dataset, 1, 0, shuffle, seed)
+    return StatefulDataLoader(dataset, batch_size, sampler=sampler)
 
 
-BUFFER = np.zeros(1)
+@pytest.mark.filterwarnings("ignore:'set_vital' is deprecated")  # from inside torchdata
+@pytest.mark.parametrize(
+    ("make", "lacks"),
+    [
+        (gx.DataLoader, []),
+        (partial(gx.DataLoader, backend="jax"), []),
+        (torch.utils.data.DataLoader, ["seed", "resume"]),
+        (StatefulDataLoader, ["seed"]),
+        (stateful_and_distributed, ["drop_last"]),
+        (
+            sighted.always_shuffles_arrays,
+            ["length", "order", "reads", "drop_last", "seed", "resume"],
+        ),
+        (blind.EagerCache, ["reads", "drop_last", "seed", "resume"]),
+        (lambda data, **options: Complete(data, **options), []),
+        (lambda data, **options: Student(data, **options), ["drop_last", "seed", "resume"]),
+        (
+            lambda data, batch_size, shuffle, **_: Complete(data, batch_size, shuffle),
+            ["drop_last", "seed"],
+        ),
+        (
+            lambda data, batch_size: Student(data, batch_size, False),
+            ["reshuffling", "fairness", "drop_last", "seed", "resume"],
+        ),
+    ],
+)
+def test_every_law_holds_that_applies(make, lacks):
+    report = report_loader(make, examples=70)
+    assert report.passed, report
+    assert statuses(report, "not applicable") == lacks
+
+
+def test_a_class_from_a_notebook_or_exec_is_not_taken_for_a_generator():
+    once = type("Once", (sighted.WorksOnce,), {"__module__": "builtins"})
+    assert "coverage" in report_loader(once).broken
+
+
+def test_a_report_is_data_and_a_table():
+    report = report_loader(FloorLength, skip=["fairness"])
+    assert report.broken == ["length"] and not report.passed
+    status, finding, example = json.loads(json.dumps(report))["length"]
+    assert (status, finding, example[:3]) == ("broken", "len() is 0, not 1", [1, 2, False])
+    lines = repr(report).splitlines()
+    assert lines[:4] == [
+        "length        BROKEN",
+        "    len() is 0, not 1",
+        "    smallest example: Case(samples=1, batch_size=2, shuffle=False)",
+        "shapes        holds",
+    ]
+    assert "fairness      skipped" in lines
+    assert "seed          not applicable: it has no seed argument" in lines
+
+
+def test_a_report_repeats_and_leaves_the_global_generators_alone():
+    def report_then_draw(seed):
+        random.seed(seed), np.random.seed(seed)
+        return report_loader(sighted.AlwaysShuffles), random.random(), np.random.rand()
+
+    first, *draws = report_then_draw(1)
+    assert draws == [random.Random(1).random(), np.random.RandomState(1).rand()]
+    assert report_then_draw(2)[0] == first
+
+
+def test_a_skipped_law_is_left_out_but_cannot_hide_the_others():
+    check_loader(FloorLength, skip="length")
+    with pytest.raises(AssertionError, match=r'coverage +not checked: it needs "no crash" to hold'):
+        check_loader(sighted.OffByOne, skip=["no crash"])
+
+
+def test_a_crash_keeps_its_traceback_and_other_broken_laws_are_named():
+    with pytest.raises(AssertionError) as caught:
+        check_loader(sighted.OffByOne)
+    assert isinstance(caught.value.__cause__, IndexError)
+    with pytest.raises(AssertionError, match=r"\nalso broken: fairness$"):
+        check_loader(sighted.SeedsEveryEpoch)
 
 
 @pytest.mark.parametrize(
-    ("dataset", "law"),
+    ("options", "message"),
     [
-        (Samples(9, lambda _: random.random()), "stable reads"),
-        (Samples(9, lambda _: str(random.random())), "stable reads"),
-        (Samples(9, lambda i: np.add(i, 0.0, out=BUFFER)), "stable reads"),
-        (Samples(9, lambda i: {"x": 1} if i < 5 else {"y": 1}), "one structure"),
-        (Samples(9, lambda i: np.zeros(2, "f4" if i % 2 else "f8")), "one structure"),
-        (with_method("get_batch", np.sort), "batched read"),
-        (with_method("get_batch", np.float64), "batched read"),
-        (with_method("get_batch", lambda indices: (indices,)), "batched read"),
-        (with_method("__getitems__", lambda indices: list(set(indices))), "batched read"),
-        ([1, "a"], "one structure"),
-        (Samples(9, lambda _: None), "one structure"),
-        (Samples(5001, range(5000).__getitem__), "no crash"),
-        (Samples(100, lambda i: 1 // (i - 57)), "no crash"),
+        ({"skip": ["lenght"]}, "the laws are length"),
+        ({"examples": 0}, "examples"),
+        ({"size": 5}, "size"),
     ],
 )
-def test_check_dataset_names_the_broken_law(dataset, law):
-    with pytest.raises(AssertionError, match=f"^broken law: {law}\n"):
-        check_dataset(dataset)
-
-
-def reusing(array, buffers={}):  # noqa: B006
-    buffer = buffers.setdefault((array.shape, array.dtype), array.copy())
-    buffer[...] = array
-    return buffer
+def test_bad_options(options, message):
+    with pytest.raises(ValueError, match=message):
+        report_loader(Student, **options)
 
 
 @pytest.mark.parametrize(
-    ("backend", "law"),
+    ("make", "advice"),
     [
-        (np.float32, "dtypes"),
-        (np.squeeze, "shapes"),
-        (lambda array: array[::-1], "values"),
-        (lambda array: array.astype("f2") if array.dtype.kind == "f" else array, "values"),
-        (lambda array: (array,), "containers"),
-        (reusing, "ownership|values"),
+        (lambda data, rows, mix: None, "lambda dataset, batch_size, shuffle: "),
+        (lambda data, batch_size, rng: None, "lambda dataset, batch_size, shuffle: "),
+        (lambda X, y, rows: None, "lambda X, y, batch_size, shuffle: "),
+        (lambda batch_size: None, "lambda dataset, batch_size, shuffle: "),
+        (Student([], 1, False), "the class or function"),
     ],
 )
-def test_check_backend_names_the_broken_law(backend, law):
-    with pytest.raises(AssertionError, match=f"^broken law: ({law})\n"):
-        check_backend(backend)
+def test_a_signature_that_cannot_be_called_gets_its_adapter(make, advice):
+    with pytest.raises(TypeError, match=advice):
+        check_loader(make)
+
+
+def changed(base, **methods):
+    return type("Specimen", (base,), methods)
+
+
+class SeedsTheGlobalGenerator(Student):
+    def __init__(self, dataset, batch_size, shuffle, seed=0):
+        super().__init__(dataset, batch_size, shuffle)
+        random.seed(seed)
+
+
+class DropsBeforeShuffling(Complete):
+    def permutation(self, n):
+        return super().permutation(len(self) * self.size if self.drop_last else n)
+
+
+class CountsFromWhereItResumed(Complete):
+    skipped = 0
+
+    def state_dict(self):
+        return self.state | {"done": max(self.state["done"] - self.skipped, 0)}
+
+    def load_state_dict(self, state):
+        super().load_state_dict(state)
+        self.skipped = state["done"]
+
+
+@pytest.mark.parametrize(
+    ("make", "law", "finding"),
+    [
+        (changed(Student, collate=lambda _, samples: samples[0][0]), "shapes", "must hold"),
+        (changed(Student, stack=lambda _, values: np.stack(values) + 1), "alignment", "label"),
+        (changed(Student, order=lambda self: self.dataset[:]), "no crash", "one whole number"),
+        (changed(Complete, state_dict=lambda self: self.state), "resume", "changes as the loader"),
+        (CountsFromWhereItResumed, "resume", "again one batch later"),
+        (DropsBeforeShuffling, "drop_last", "the same samples"),
+        (SeedsTheGlobalGenerator, "independence", "global"),
+    ],
+)
+def test_the_finding_says_what_is_wrong(make, law, finding):
+    verdict = report_loader(make, examples=70)[law]
+    assert verdict.status == "broken" and finding in verdict.finding
+
+
+def spin(*_):
+    while True:
+        pass
+
+
+def polls_with_a_bare_except(_):
+    while True:
+        try:
+            return queue.Queue().get(timeout=0.001)
+        except:  # noqa: E722
+            continue
+
+
+def waits_for_a_thread(_):
+    thread = threading.Thread(target=spin)
+    thread.start()
+    thread.join()
+
+
+def waits_for_a_process(_):
+    process = multiprocessing.Process(target=time.sleep, args=(60,))
+    process.start()
+    process.join()
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+@pytest.mark.parametrize(
+    "hang",
+    [
+        spin,
+        lambda _: threading.Event().wait(),
+        polls_with_a_bare_except,
+        waits_for_a_thread,
+        waits_for_a_process,
+    ],
+)
+def test_a_hang_is_a_verdict_and_leaves_nothing_running(hang):
+    children = set(multiprocessing.active_children())
+    report = report_loader(changed(Complete, __len__=hang), timeout=0.5)
+    assert report.broken == ["no hang"] and "length" in report["no hang"].finding
+    assert report["no hang"].example[:3] == (1, 1, False)
+    assert statuses(report, "holds") == ["no crash"]
+    assert set(multiprocessing.active_children()) <= children
+    start = time.process_time()
+    time.sleep(0.3)
+    assert time.process_time() - start < 0.1

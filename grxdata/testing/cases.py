@@ -1,7 +1,6 @@
 """The settings that a loader is tried with, and the data that it is given."""
 
 import operator
-import threading
 from random import Random
 from typing import Any, NamedTuple
 
@@ -56,7 +55,7 @@ def arrays(case: Case) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Pairs:
-    """A dataset that offers only `len` and an index, and notes the thread of each read."""
+    """A dataset that offers only `len` and an index, and notes each index in `reads`."""
 
     def __init__(self, x: np.ndarray, y: np.ndarray, reads: list[int]) -> None:
         self._x, self._y, self._reads = x, y, reads
@@ -70,7 +69,7 @@ class Pairs:
         except TypeError:
             raise TypeError(f"a dataset takes one whole number as index, got {index!r}") from None
         sample = self._x[row], int(self._y[row])
-        self._reads.append(threading.get_ident())
+        self._reads.append(row)
         return sample
 
     def __setitem__(self, index: Any, sample: Any) -> None:

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 from grxdata.testing.cases import Case
-from grxdata.testing.laws import NotApplicable, equal, require
+from grxdata.testing.laws import BrokenLaw, NotApplicable, equal, require
 from grxdata.testing.trial import ENOUGH, EPOCHS, Order, Subject, Trial, joined
 
 
@@ -29,7 +29,7 @@ def independence(subject: Subject, case: Case) -> None:
             steps = list(zip_longest(*(trial.batches(epoch) for trial in trials)))
             orders = [[t.indices(b) for b in column if b] for t, column in zip(trials, zip(*steps))]
         except Exception as error:
-            require(False, "independence", f"beside other loaders, it fails with {error!r}")
+            raise BrokenLaw("independence", f"beside other loaders, it raises {error!r}") from None
         whole = len(orders) == len(trials) and all(map(Trial.is_whole, trials, orders))
         finding = f"side by side, three loaders gave {reprlib.repr(orders)}"
         require(whole, "independence", finding)
@@ -120,9 +120,8 @@ def resume(subject: Subject, case: Case) -> None:
 
 def _restored(trial: Trial, state: Any, epoch: int) -> Trial:
     twin = Trial(trial.subject, trial.case)
-    sampler = getattr(twin.loader, "sampler", None)
-    if hasattr(sampler, "set_epoch") and not hasattr(twin.loader, "set_epoch"):
-        sampler.set_epoch(max(epoch, 0))  # torch's samplers leave this to the training loop
+    if not hasattr(twin.loader, "set_epoch"):
+        twin.set_epoch(max(epoch, 0))  # torch's samplers leave their epoch to the training loop
     twin.loader.load_state_dict(copy.deepcopy(state))
     return twin
 

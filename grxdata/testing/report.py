@@ -37,7 +37,7 @@ class Report(dict[str, Verdict]):
 
     def __repr__(self) -> str:
         lines = []
-        for law, (status, finding, example) in self.items():
+        for law, (status, finding, _) in self.items():
             if status == "broken":
                 lines += [f"{law:<14}BROKEN", textwrap.indent(_evidence(self[law]), "    ")]
             else:
@@ -101,13 +101,13 @@ class _Court:
             self.law, self.case = name, case
             try:
                 check(self.subject, case)
+                self.subject.watchdog.feed()
                 verdict = Verdict("holds")
             except NotApplicable as reason:
                 verdict = Verdict("not applicable", str(reason))
                 break
             except BaseException as error:  # sys.exit() too
-                if self.subject.watchdog.gave_up:
-                    return
+                self.subject.watchdog.feed()  # if it has given up, this ends the work
                 if (broken := self._record(error, case)) == name:
                     return
                 if verdict.status != "holds":

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -92,6 +91,7 @@ class Trial:
         built_in = type(self.loader).__module__ in ("builtins", "itertools")
         self._per_epoch = built_in and not hasattr(self.loader, "__dict__")
         self._used = False
+        self._history: dict[str, list[Batch]] = {}
 
     def _make(self, epoch: int) -> Any:
         maker, case = self.subject.maker, self.case
@@ -106,15 +106,19 @@ class Trial:
             self.lent if maker.takes_arrays else (Pairs(*self.lent, self.reads),), **options
         )
 
+    def set_epoch(self, epoch: int) -> None:
+        if hasattr(self.loader, "set_epoch"):
+            self.loader.set_epoch(epoch)
+        elif hasattr(getattr(self.loader, "sampler", None), "set_epoch"):
+            self.loader.sampler.set_epoch(epoch)
+
     def batches(self, epoch: int | None) -> Iterator[Batch]:
         """One pass. The loader is told the epoch, if there is one and it has a way to listen."""
         if self._per_epoch and self._used:
             self.loader = self._make(epoch or 0)
         self._used = True
-        for listener in self.loader, getattr(self.loader, "sampler", None):
-            if epoch is not None and hasattr(listener, "set_epoch"):
-                listener.set_epoch(epoch)
-                break
+        if epoch is not None:
+            self.set_epoch(epoch)
         for count, batch in enumerate(self.loader):
             self.subject.watchdog.feed()
             require(count <= 2 * self.case.samples, "coverage", "the epoch does not end")
@@ -138,9 +142,11 @@ class Trial:
         wanted = min(case.samples, case.batches * case.batch_size)
         return len(seen) == len(set(seen)) == wanted
 
-    @cached_property
     def history(self) -> dict[str, list[Batch]]:
-        """Two epochs, and one more after a pass that stopped early."""
-        epochs = {f"epoch {epoch}": list(self.batches(epoch)) for epoch in range(2)}
-        next(self.batches(2), None)
-        return epochs | {"the epoch after a break": list(self.batches(3))}
+        """Two epochs, and one more after a pass that stopped early. They are run only once."""
+        # Not a cached_property: on Python 3.11 a loader that hung would keep its lock for good.
+        if not self._history:
+            epochs = {f"epoch {epoch}": list(self.batches(epoch)) for epoch in range(2)}
+            next(self.batches(2), None)
+            self._history = epochs | {"the epoch after a break": list(self.batches(3))}
+        return self._history

@@ -9,6 +9,8 @@ import multiprocessing
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.process import BaseProcess
 
 _strikes = threading.local()
 
@@ -27,7 +29,7 @@ class Watchdog:
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
         self.gave_up = False
-        self.feed()
+        self._deadline = 0.0
 
     def feed(self) -> None:
         """Note a sign of life."""
@@ -37,9 +39,14 @@ class Watchdog:
 
     def run(self, work: Callable[[], None]) -> bool:
         """Return whether `work` ended without going unfed for `timeout` seconds."""
-        threads, processes = set(threading.enumerate()), set(multiprocessing.active_children())
+        before = _running()
+
+        def quietly() -> None:
+            with suppress(Stop):
+                work()
+
         # Threads that a daemon starts are daemons too, so none of them can hold up the exit.
-        worker = threading.Thread(target=work, name="grxdata.testing", daemon=True)
+        worker = threading.Thread(target=quietly, name="grxdata.testing", daemon=True)
         self.feed()
         worker.start()
         try:
@@ -48,21 +55,33 @@ class Watchdog:
         finally:  # also on Ctrl-C
             self.gave_up = worker.is_alive()
             if self.gave_up:
-                _stop(set(threading.enumerate()) - threads)
-                for process in set(multiprocessing.active_children()) - processes:
-                    process.kill()
-                    process.join()
+                _stop_all_but(before)
         return not self.gave_up
 
 
-def _stop(threads: set[threading.Thread]) -> None:
-    """A thread that is blocked uses no time, and gets the exception if it ever wakes."""
+def _running() -> set[threading.Thread | BaseProcess]:
+    return {*threading.enumerate(), *multiprocessing.active_children()}
+
+
+def _stop_all_but(spared: set[threading.Thread | BaseProcess]) -> None:
+    """A thread that stays blocked uses no time, and gets the exception if it ever wakes."""
     for _ in range(10):
-        alive = [thread.ident for thread in threads if thread.is_alive() and thread.ident]
-        if not alive:
+        if not (started := _running() - spared):
             return
-        for ident in alive:
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                ctypes.c_ulong(ident), ctypes.py_object(Stop)
-            )
-        time.sleep(0.1)
+        for process in started:
+            if isinstance(process, BaseProcess):
+                process.kill()
+        time.sleep(0.1)  # lets a thread that was waiting for a process see it end
+        for thread in started:
+            if isinstance(thread, threading.Thread) and thread.is_alive():
+                _raise_stop_in(thread)
+
+
+def _raise_stop_in(thread: threading.Thread) -> None:
+    send = ctypes.pythonapi.PyThreadState_SetAsyncExc
+    with suppress(InterruptedError):
+        send(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(Stop))
+        # Until some thread takes such an exception, Python 3.11 spins at each call under a
+        # debugger or coverage. A blocked thread never does, so this one takes one of its own.
+        send(ctypes.c_ulong(threading.get_ident()), ctypes.py_object(InterruptedError))
+        time.sleep(0)

@@ -82,7 +82,7 @@ def generator(dataset, batch_size, shuffle=True, seed=0):
         yield [dataset[i] for i in order[start : start + batch_size]]
 
 
-def textbook(batch_size, features, labels):
+def always_shuffles_arrays(batch_size, features, labels):
     order = torch.randperm(len(labels))
     for rows in order.split(batch_size):
         yield torch.from_numpy(features)[rows], torch.from_numpy(labels)[rows]
@@ -286,7 +286,7 @@ RIGHT = {
         Student,
         Complete,
         generator,
-        textbook,
+        always_shuffles_arrays,
         GivesDicts,
         GivesLists,
         GivesPythonNumbers,
