@@ -1,5 +1,6 @@
 """The grader of loaders: its gallery, its report, and what it does about a hang."""
 
+import _thread
 import json
 import multiprocessing
 import queue
@@ -203,6 +204,12 @@ def test_the_finding_says_what_is_wrong(make, law, finding):
     assert verdict.status == "broken" and finding in verdict.finding
 
 
+def assert_idle():
+    start = time.process_time()
+    time.sleep(0.3)
+    assert time.process_time() - start < 0.1
+
+
 def spin(*_):
     while True:
         pass
@@ -246,6 +253,15 @@ def test_a_hang_is_a_verdict_and_leaves_nothing_running(hang):
     assert report["no hang"].example[:3] == (1, 1, False)
     assert statuses(report, "holds") == ["no crash"]
     assert set(multiprocessing.active_children()) <= children
-    start = time.process_time()
-    time.sleep(0.3)
-    assert time.process_time() - start < 0.1
+    assert_idle()
+
+
+def test_ctrl_c_stops_the_loader_too():
+    def interrupted(_):
+        time.sleep(0.1)
+        _thread.interrupt_main()
+        spin()
+
+    with pytest.raises(KeyboardInterrupt):
+        report_loader(changed(Student, __len__=interrupted))
+    assert_idle()

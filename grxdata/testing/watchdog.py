@@ -40,20 +40,23 @@ class Watchdog:
     def run(self, work: Callable[[], None]) -> bool:
         """Return whether `work` ended without going unfed for `timeout` seconds."""
         before = _running()
+        ended = threading.Event()  # not join(): after Ctrl-C, that takes a live thread for dead
 
         def quietly() -> None:
-            with suppress(Stop):
-                work()
+            try:
+                with suppress(Stop):
+                    work()
+            finally:
+                ended.set()
 
-        # Threads that a daemon starts are daemons too, so none of them can hold up the exit.
-        worker = threading.Thread(target=quietly, name="grxdata.testing", daemon=True)
         self.feed()
-        worker.start()
+        # Threads that a daemon starts are daemons too, so none of them can hold up the exit.
+        threading.Thread(target=quietly, name="grxdata.testing", daemon=True).start()
         try:
-            while worker.is_alive() and time.monotonic() < self._deadline:
-                worker.join(0.05)
+            while not ended.is_set() and time.monotonic() < self._deadline:
+                ended.wait(0.05)
         finally:  # also on Ctrl-C
-            self.gave_up = worker.is_alive()
+            self.gave_up = not ended.is_set()
             if self.gave_up:
                 _stop_all_but(before)
         return not self.gave_up
