@@ -1,9 +1,12 @@
 """Timing contenders side by side, after checking that they do the same work."""
 
 import gc
+import multiprocessing
+import resource
 import statistics
 import time
 from collections import deque
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +28,12 @@ class Epochs:
 class Result:
     name: str
     rates: dict  # samples per second, by contender
+    faults: dict  # page faults in an epoch, in the main process
+    limit: float | None = None  # where the dataset is the cost: its own rate times the cores
+
+    def __str__(self):
+        parts = [f"{k} {v / 1e3:,.2f} ({self.faults[k]:,.0f})" for k, v in self.rates.items()]
+        return f"{self.name}, in thousand samples/s (page faults an epoch): {'; '.join(parts)}\n"
 
     def best(self, prefix):
         return max(rate for name, rate in self.rates.items() if name.startswith(prefix))
@@ -46,6 +55,16 @@ class Result:
 
 
 HEADINGS = "workload", "thousand samples/s", "fastest library", "ratio to it", "to a hand loop"
+
+
+def in_fresh_process(function, *arguments):
+    """So that no workload inherits a heap that another has warmed."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def page_faults():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 def print_table(headings, rows):
@@ -87,18 +106,19 @@ def compare(name, samples, contenders, rounds=5, tolerance=1e-4, finish=lambda: 
         same = abs(batches - expected[0]) <= 1 and (form, totals[0]) == (expected[1], samples)
         if not same or not np.allclose(totals, expected[2], rtol=tolerance):
             raise AssertionError(f"{name}: {label} gave {found}, not {expected}")
-    times = {label: [] for label in contenders}
+    times, faults = {label: [] for label in contenders}, {}
     running = dict(contenders)
     gc.collect()
     gc.freeze()  # or whoever triggers a full collection pays for all the peers' objects
     for _ in range(rounds):
         for label, loader in running.items():
-            epochs, start = 0, time.perf_counter()
+            epochs, faults_before, start = 0, page_faults(), time.perf_counter()
             while time.perf_counter() - start < 0.05:
                 deque(loader, maxlen=0)
                 finish()
                 epochs += 1
             times[label].append((time.perf_counter() - start) / epochs)
+            faults[label] = (page_faults() - faults_before) / epochs
         # A library three times slower than another cannot be the fastest: one timing will do.
         libraries = [min(t) for label, t in times.items() if not label.startswith((OURS, HAND))]
         best = min(libraries, default=0)
@@ -108,4 +128,5 @@ def compare(name, samples, contenders, rounds=5, tolerance=1e-4, finish=lambda: 
             if label.startswith((OURS, HAND)) or min(times[label]) < 3 * best
         }
     gc.unfreeze()
-    return Result(name, {label: samples / statistics.median(t) for label, t in times.items()})
+    rates = {label: samples / statistics.median(taken) for label, taken in times.items()}
+    return Result(name, rates, faults)

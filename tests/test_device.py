@@ -1,17 +1,18 @@
 """The device path: on the CPU everywhere, and on CUDA where there is one.
 
-`python -m bench.cuda` runs this file with only torch, NumPy, Pillow, pytest and Hypothesis.
+`python -m bench.cuda` runs this file with only torch, pytest and Hypothesis added.
 """
 
 import time
-from importlib.util import find_spec
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from reference import Samples, assert_same
+from reference import Samples, assert_same, python
+from torch.overrides import TorchFunctionMode
 
 import grxdata as gx
 from grxdata import DataLoader
@@ -53,6 +54,10 @@ def test_check_backend_passes(device):
                 (IMAGES, MASKS),
                 [gx.ChannelsFirst(), gx.ToFloat(), *AUGMENT, gx.Cast("u1", fields=1)],
             ),
+            (
+                (IMAGES, MASKS),
+                [gx.RandomCrop(7, 3, fill=(1, 65535), **BOTH), gx.RandomFlip(**BOTH)],
+            ),
             (gx.ConcatDataset([{"x": IMAGES[:, 0, 0] / 7}] * 2), [gx.Normalize([1, 2, 3], 4)]),
             ((MASKS, IMAGES[:, 0, 0, 0]), [gx.NormalizationFn(9, 9, ignore_background=True)]),
         ]
@@ -65,8 +70,6 @@ def test_batches_equal_numpy_s(device, case, batch_size, options, workers):
     def batches(**way):
         return list(DataLoader(case[0], batch_size, seed=0, transform=case[1], **way))
 
-    # A user's function keeps preloaded data on the host, where psutil measures the room.
-    assume(not (options["preload"] and negated in case[1]) or find_spec("psutil"))
     got = batches(**device, **options, **workers)
     assert_same(got, batches(pad_last=options["pad_last"]))
     for tensor in gx.fields.flatten(got).values():
@@ -82,8 +85,6 @@ def test_text_and_dates_stay_on_the_host(device):
 
 
 def test_pixels_cross_as_bytes(device):
-    from torch.overrides import TorchFunctionMode
-
     class Copies(TorchFunctionMode):
         def __torch_function__(self, function, types, args=(), kwargs=None):
             if function is torch.Tensor.to and (kwargs or {}).get("non_blocking"):
@@ -156,3 +157,104 @@ def test_numbered_batches_keep_their_numbers(device, consumer, preload):
     if on_gpu:
         torch.cuda.set_stream(torch.cuda.default_stream())
     assert [pair.tolist() for pair in seen] == want
+
+
+class DeferringStreams(TorchFunctionMode):
+    """Streams for the CPU that, like a GPU's, leave a copy undone until someone waits for it."""
+
+    class Stream:
+        def __init__(self):
+            self.queued = []
+
+        def wait_event(self, event):
+            for target, source in event.covers:
+                target.copy_(source)
+
+    class Event:
+        covers = ()
+
+        def record(self, stream):
+            self.covers, stream.queued = stream.queued, []
+
+    def __init__(self):
+        super().__init__()
+        self.current = self.Stream()
+
+    def current_stream(self, device):
+        return self.current
+
+    @contextmanager
+    def stream(self, stream):
+        before, self.current = self.current, stream
+        yield
+        self.current = before
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is not torch.Tensor.to or not (kwargs or {}).get("non_blocking"):
+            return function(*args, **(kwargs or {}))
+        target = torch.full_like(args[0], -1)
+        self.current.queued.append((target, args[0]))
+        return target
+
+
+def test_no_batch_is_handed_over_before_its_copy_is_waited_for():
+    backend = StreamedBackend(torch.device("cpu"))
+    with DeferringStreams() as backend._api:
+        loader = DataLoader(list(range(6)), 2, False, backend=backend)
+        assert [batch.tolist() for batch in loader] == [[0, 1], [2, 3], [4, 5]]
+
+
+def test_a_collate_function_may_return_an_expanded_tensor(device):
+    def positions(samples):
+        return torch.arange(3).expand(len(samples), -1)
+
+    batch = DataLoader(range(2), collate_fn=positions, **device).batch(0)
+    assert batch.tolist() == [[0, 1, 2]] * 2
+
+
+def test_channels_last_strides_survive_the_copy(device):
+    def collate(samples):
+        return torch.ones(len(samples), 3, 4, 5).contiguous(memory_format=torch.channels_last)
+
+    assert DataLoader(range(2), collate_fn=collate, **device).batch(0).stride() == (60, 1, 15, 3)
+
+
+def on_a_gpu(test):
+    return gpu[0](gpu[1](test))
+
+
+@on_a_gpu
+def test_preload_claims_no_gpu_memory_until_the_first_batch():
+    x = np.ones((1000, 1000), np.float32)
+    before = torch.cuda.memory_allocated()
+    loader = DataLoader(x, backend="torch", device="cuda", preload=True)
+    x[:] = 0
+    assert torch.cuda.memory_allocated() <= before
+    assert loader.batch(0).min() == 1
+
+
+@on_a_gpu
+def test_a_tensor_dataset_on_the_gpu_is_gathered_there():
+    class Downloads(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            assert function not in (torch.Tensor.numpy, torch.Tensor.cpu)
+            return function(*args, **(kwargs or {}))
+
+    x = torch.arange(100.0, device="cuda")
+    dataset = torch.utils.data.TensorDataset(x, -x)
+    with Downloads():
+        batches = list(DataLoader(dataset, 7, seed=0, backend="torch", device="cuda"))
+    assert_same(batches, list(DataLoader(dataset, 7, seed=0)))
+    assert sorted(torch.cat([a for a, _ in batches]).tolist()) == x.tolist()
+
+
+@on_a_gpu
+def test_jax_on_a_gpu():
+    code = """
+import numpy as np, grxdata
+batches = list(grxdata.DataLoader(np.arange(99), 2, False, backend="jax", device="gpu:0"))
+assert {device.platform for batch in batches for device in batch.devices()} == {"gpu"}
+assert np.concatenate(batches).tolist() == list(range(99))
+"""
+    pytest.importorskip("jax_plugins")
+    python("-c", code, XLA_PYTHON_CLIENT_PREALLOCATE="false")
