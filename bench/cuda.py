@@ -4,7 +4,6 @@ Beyond grxdata's own needs it takes only torch, pytest and Hypothesis, and it do
 """
 
 import argparse
-import multiprocessing
 import subprocess
 import sys
 from pathlib import Path
@@ -34,7 +33,6 @@ class Batches(data.Dataset):
 
 
 def measure(name, shape, dtype, batch_size):
-    multiprocessing.set_start_method("fork", force=True)
     random, is_image = np.random.default_rng(0), dtype == np.uint8
     x = random.integers(0, 256, shape, dtype=np.uint8).astype(dtype, copy=False)
     y = random.integers(0, 10, len(x))

@@ -5,6 +5,7 @@ import multiprocessing
 import resource
 import statistics
 import time
+import warnings
 from collections import deque
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -48,19 +49,36 @@ class Result:
         return self.best(OURS) / self.best(prefix)
 
     def row(self):
-        library = self.best_library
-        hand = f"{self.ratio(HAND):.1f}x" if HAND in self.rates else ""
-        ratio = self.best(OURS) / self.rates[library]
-        return self.name, f"{self.best(OURS) / 1e3:,.1f}", library, f"{ratio:.2f}x", hand
+        library, alone = self.best_library, self.rates[OURS]
+        pools = [name for name in self.rates if name.startswith(f"{OURS}, ")]
+        ahead = [f"{self.rates[name] / self.rates[library]:.2f}x {name[9:]}" for name in pools]
+        return (
+            self.name,
+            f"{alone / 1e3:,.1f}",
+            library,
+            f"{alone / self.rates[library]:.2f}x",
+            ", ".join(ahead),
+            f"{alone / self.rates[HAND]:.2f}x" if HAND in self.rates else "",
+            f"{self.best(OURS) / self.limit:.0%} of {self.limit / 1e3:,.1f}" if self.limit else "",
+            f"{self.faults[OURS]:,.0f}",
+        )
 
 
-HEADINGS = "workload", "thousand samples/s", "fastest library", "ratio to it", "to a hand loop"
+HEADINGS = (
+    *("workload", "thousand samples/s", "fastest library", "ratio to it", "working ahead"),
+    *("to a hand loop", "our best, of the limit", "page faults"),
+)
 
 
 def in_fresh_process(function, *arguments):
     """So that no workload inherits a heap that another has warmed."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare_process) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def _prepare_process():
+    multiprocessing.set_start_method("fork", force=True)  # for every contender's workers
+    warnings.filterwarnings("ignore", "This DataLoader will create|os.fork")
 
 
 def page_faults():
@@ -68,6 +86,8 @@ def page_faults():
 
 
 def print_table(headings, rows):
+    columns = [column for column in zip(headings, *rows) if any(column[1:])]
+    headings, *rows = zip(*columns)
     for row in headings, ["---"] * len(headings), *rows:
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print()
@@ -94,6 +114,17 @@ def summarize(loader):
         totals = totals + np.array([samples, sizes.sum(), aligned])
         batches += 1
     return batches, form, totals
+
+
+def seconds(*functions, rounds=5):
+    """The median time of each function, run in turn."""
+    times = [[] for _ in functions]
+    for _ in range(rounds):
+        for function, taken in zip(functions, times):
+            start = time.perf_counter()
+            function()
+            taken.append(time.perf_counter() - start)
+    return list(map(statistics.median, times))
 
 
 def compare(name, samples, contenders, rounds=5, tolerance=1e-4, finish=lambda: None):

@@ -3,11 +3,9 @@
 import contextlib
 import io
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 import tracemalloc
 import zipfile
 from collections import deque
@@ -16,28 +14,19 @@ import numpy as np
 
 import grxdata as gx
 from bench import fashion_mnist
-from bench.harness import print_table
+from bench.harness import print_table, seconds
 from grxdata.__main__ import main as command
 
 LAZY_EPOCH = """
-import re, sys, grxdata
+import re, sys, time, grxdata
 def private():
     return int(re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1e3
+start = time.perf_counter()
 dataset = grxdata.VisionDataset.lazy(sys.argv[1])
+print(time.perf_counter() - start)
 loader = grxdata.DataLoader(dataset, 128, transform=grxdata.Normalize(0.5, 0.2))
 print(max(private() for _ in loader))
 """
-
-
-def seconds(*functions, rounds=5):
-    """The median time of each function, run in turn."""
-    times = [[] for _ in functions]
-    for _ in range(rounds):
-        for function, taken in zip(functions, times):
-            start = time.perf_counter()
-            function()
-            taken.append(time.perf_counter() - start)
-    return list(map(statistics.median, times))
 
 
 def peak_megabytes(function):
@@ -79,7 +68,9 @@ def measurements():
         with tempfile.TemporaryDirectory() as folder:
             write_large_archive(f"{folder}/a.npz", compression)
             code = f"import os; os.environ['GRXDATA_CACHE'] = {folder!r}{LAZY_EPOCH}"
-            private = float(fresh("-c", code, f"{folder}/a.npz"))
+            first, private = map(float, fresh("-c", code, f"{folder}/a.npz").split())
+            again, _ = map(float, fresh("-c", code, f"{folder}/a.npz").split())
+        yield f"opening a 2 GB {name} archive lazily", f"{first:.1f} s, then {again * 1e3:.0f} ms"
         yield f"lazy epoch over a 2 GB {name} archive, whole process", f"{private:.0f} MB private"
 
     ours, numpy = seconds(

@@ -16,6 +16,25 @@ def tensors(*arrays):
     return tuple(map(torch.from_numpy, arrays))
 
 
+def normalizer(mean, std, shape):
+    """The best arithmetic that we know: one cast, then two operations in place."""
+    scale, shift = np.float32(1 / (255 * std)), np.float32(mean / std)
+    if len(scale) > 1:  # NumPy is fastest on long runs, so spell out whole images
+        scale, shift = (np.repeat(v, np.prod(shape[1:])) for v in (scale, shift))
+    repeats = 4 if 1 < len(scale) < 8192 else 1
+    scale, shift = np.tile(scale, repeats), np.tile(shift, repeats)
+
+    def prepare(pixels):
+        floats = pixels.astype(np.float32, order="C")
+        step = 1 if len(scale) == 1 else floats[0].size * (1 if len(floats) % repeats else repeats)
+        runs = floats.reshape(-1, step) if step > 1 else floats
+        runs *= scale[:step]
+        runs -= shift[:step]
+        return floats
+
+    return prepare
+
+
 class Samples:
     """A plain Python dataset."""
 
@@ -88,7 +107,7 @@ def array_peers(x, y, batch_size, prepare):
     n, (tx, ty) = len(x), tensors(x, y)
 
     def read(rows):
-        return tensors(prepare(x[rows]), y[rows])
+        return tensors(prepare(x.take(rows, 0)), y.take(rows))
 
     def finish(batch):
         return tensors(prepare(np.asarray(batch[0])), np.asarray(batch[1]))

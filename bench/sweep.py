@@ -46,6 +46,7 @@ def ways_in(n, folder):
     yield "Concat of 100 parts", gx.ConcatDataset(gx.random_split(arrays, [0.01] * 100)), {}
     yield "MapDataset", arrays.map(lambda sample: (sample[0] * 2, sample[1])), {}
     yield "a batch function", arrays, {"transform": lambda batch: batch}
+    yield "a rowwise function", arrays, {"transform": gx.rowwise(lambda batch: batch)}
     yield "WeightedSampler", arrays, {"sampler": gx.WeightedSampler(y + 1)}
     yield "arrays, 2 threads", arrays, {"num_threads": 2}
     yield "pad_last", arrays, {"pad_last": True}

@@ -24,7 +24,8 @@ def _classify(cls: Any) -> str:
     for base, kind in (tuple, "tuple"), (list, "list"), (Mapping, "dict"):
         if issubclass(cls, base):
             return kind
-    return array_kind(cls) or ("dataclass" if dataclasses.is_dataclass(cls) else "other")
+    is_record = dataclasses.is_dataclass(cls) and not hasattr(cls, "__array__")
+    return array_kind(cls) or ("dataclass" if is_record else "other")
 
 
 def kind_of(value: Any) -> str:

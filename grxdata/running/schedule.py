@@ -1,6 +1,7 @@
 """Which positions of an epoch make up each of this rank's batches."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -69,14 +70,12 @@ class GivenSchedule(Schedule):
     def __init__(self, edges: list[int], start: int, shard: tuple[int, int], last: str) -> None:
         self.rank, self.ranks = shard
         self.even = self.ranks == 1
-        self._edges = edges = [start, *(edge for edge in edges if edge > start)]
-        # So that all ranks take equally many steps, the last batches are cut in two.
-        for place in reversed(range(1, len(edges))):
-            while last == "keep" and (len(edges) - 1) % self.ranks:
-                if edges[place] - edges[place - 1] < 2:
-                    break
-                edges.insert(place, (edges[place - 1] + edges[place] + 1) // 2)
-        self.steps, rest = divmod(len(edges) - 1, self.ranks)
+        kept = {start, *(edge for edge in edges if edge > start)}
+        if last == "keep":  # so that ranks take equally many steps, the last samples may go alone
+            more = (position for position in range(edges[-1], start, -1) if position not in kept)
+            kept.update(list(islice(more, -(len(kept) - 1) % self.ranks)))
+        self._edges = sorted(kept)
+        self.steps, rest = divmod(len(kept) - 1, self.ranks)
         if rest and (last == "keep" or not (self.steps or start)):
             raise ValueError(
                 f"the batch sampler's batches cannot give {self.ranks} ranks equally many steps; "

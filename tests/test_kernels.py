@@ -1,0 +1,68 @@
+"""Each kernel against the one line that it is a faster way to say."""
+
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from reference import assert_same
+
+from grxdata.transforms.kernels import kernels_for
+
+kinds = st.sampled_from([np.array, torch.tensor])
+
+
+@st.composite
+def images(draw):
+    """(N, planes, H, W, C)"""
+    shape = [draw(st.integers(1, most)) for most in (5, 3, 6, 9, 3)]
+    dtype = draw(st.sampled_from(["u1", "u2", "i8", "f4", "bool"]))
+    return np.random.default_rng(0).integers(0, 256, shape).astype(dtype)
+
+
+@given(kinds, images(), st.integers(0, 2), st.data())
+def test_crop(kind, x, pad, data):
+    padded = np.pad(x, [(0, 0), (0, 0), (pad, pad), (pad, pad), (0, 0)], constant_values=1)
+    height, width = (data.draw(st.integers(1, side)) for side in padded.shape[2:4])
+    room = [[padded.shape[2] - height + 1], [padded.shape[3] - width + 1]]
+    corners = np.random.default_rng(1).integers(0, room, (2, len(x)))
+    want = [image[:, t : t + height, s : s + width] for image, t, s in zip(padded, *corners)]
+    got = kernels_for(kind(x)).crop(kind(x), (height, width), pad, np.ones((), x.dtype), corners)
+    assert_same(got, np.array(want))
+
+
+@given(kinds, images(), st.data())
+def test_flip(kind, x, data):
+    rows = np.array(sorted(data.draw(st.sets(st.integers(0, len(x) - 1)))), np.int64)
+    want = x.copy()
+    want[rows] = x[rows, :, :, ::-1]
+    assert_same(kernels_for(kind(x)).flip(kind(x), rows), want)
+
+
+@given(
+    kinds,
+    st.sampled_from(
+        [(0, 3), (5, 3), (9001, 3), (700, 3, 9, 9), (3, 3, 100, 100), (2, 2, 300, 300)]
+    ),
+    st.sampled_from(["u1", "f4"]),
+    st.sampled_from(["C", "F"]),
+    st.data(),
+)
+def test_standardize(kind, shape, dtype, order, data):
+    x = np.random.default_rng(0).integers(0, 256, shape).astype(dtype, order)
+    axis = data.draw(st.sampled_from([None, *range(1, len(shape))]))
+    form = [size if n == axis else 1 for n, size in enumerate(shape)]
+    mean, scale = np.random.default_rng(1).random((2, *form), np.float32)
+    assert_same(kernels_for(kind(x)).standardize(kind(x), mean, scale), (x - mean) * scale)
+
+
+@given(kinds, images(), st.sampled_from([(-1, 1), (1, -1)]))
+def test_move_axis(kind, x, axes):
+    got = kernels_for(kind(x)).move_axis(kind(x), *axes)
+    assert_same(got, np.moveaxis(x, *axes))
+    assert np.asarray(got).flags.c_contiguous
+
+
+@given(kinds, images())
+def test_to_float(kind, x):
+    top = {"uint8": 255, "uint16": 65535}.get(x.dtype.name, 1)
+    assert np.array_equal(kernels_for(kind(x)).to_float(kind(x)), np.float32(x) / top)
