@@ -19,7 +19,8 @@ bench: .venv-bench/ready
 
 INSTALL_demo = -e .
 INSTALL_test = -e '.[dev]'
-INSTALL_oldest = -e '.[dev]' 'numpy==2.0.0' 'pillow==10.1.0'
+INSTALL_oldest = -e '.[dev]' 'numpy==2.0.0' 'pillow==10.3.0' 'torch==2.6.0' 'torchvision==0.21.0' \
+	'jax==0.6.0'
 INSTALL_bench = -e '.[bench]'
 
 .venv-%/ready: setup.cfg

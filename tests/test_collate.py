@@ -169,37 +169,87 @@ ONE, TWO, PICTURE = {"a": 1}, {"a": 1, "extra": 2}, Image.new("RGB", (5, 4))
 
 
 @pytest.mark.parametrize(
-    ("pair", "how", "message"),
+    ("pair", "how", "error", "message"),
     [
-        ([ONE, TWO], None, r"keys \['a'\] in sample 2 but \['a', 'extra'\] in sample 1"),
-        ([TWO, ONE], None, r"keys \['a', 'extra'\] in sample 2 but \['a'\] in sample 1"),
-        ([(1, 2), (1,)], None, "length 2 in sample 2 but 1 in sample 1"),
-        ([(1,), ONE], None, "type tuple in sample 2 but dict in sample 1"),
-        ([{"y": 1}, {"y": None}], None, "field 'y' has type int in sample 2 but NoneType"),
-        ([(1,), ("1",)], None, "type int in sample 2 but str"),
-        ([{"a": ([1],)}, {"a": ([1, 2],)}], None, r"field 'a\.0' has shape \(1,\) in sample 2"),
-        ([torch.ones(1), torch.ones(2)], None, r"shape \(1,\) in sample 2"),
-        ([PICTURE, PICTURE.convert("L")], None, "mode RGB in sample 2 but L in sample 1"),
-        ([PICTURE, PICTURE.convert("CMYK")], None, "mode RGB in sample 2 but CMYK"),
-        ([PICTURE, PICTURE.resize((4, 5))], None, r"shape \(4, 5\) in sample 2 but \(5, 4\)"),
-        ([np.ones((1, 2)), np.ones((1, 3))], Pad(), r"rows of shape \(2,\) in sample 2"),
-        ([torch.ones(1, 2), torch.ones(1, 3)], concatenate, r"rows of shape \(2,\) in sample 2"),
-        ([[[1.0, 2.0], 0]] * 2, None, "uneven inside"),
-        ([np.ones((2, 2), "u1"), np.ones((2, 2))], None, "dtype uint8 in sample 2 but float64"),
-        ([[[1], [2, 3]], [[1]]], concatenate, "uneven rows"),
-        ([np.ones(1, "u1")] * 2, Pad(-1), "uint8: cannot pad with -1"),
-        ([[1], [2]], Pad(0.5), "cannot pad with 0.5"),
-        ([ONE, ONE], {"b": list}, r"names \['b'\], but the data has fields \['a'\]"),
-        ([(1, 2)] * 2, (list,), "has 1 entries"),
-        ([1, 2], (list,), "has none"),
-        ([{"id": 1}, {"id": 2**63}], None, "field 'id' holds 9223372036854775808"),
-        ([[1], [2**70]], Pad(), "too large for int64"),
-        ([[1], [1, 2]], lambda s: stack(s[::-1]), r"\(2,\) in sample 1 but \(1,\) in sample 2"),
-        ([[1], [1, 2]], lambda s: stack([x * 2 for x in s]), "item 0 of the list"),
+        (
+            [ONE, TWO],
+            None,
+            ValueError,
+            r"keys \['a'\] in sample 2 but \['a', 'extra'\] in sample 1",
+        ),
+        (
+            [TWO, ONE],
+            None,
+            ValueError,
+            r"keys \['a', 'extra'\] in sample 2 but \['a'\] in sample 1",
+        ),
+        ([(1, 2), (1,)], None, ValueError, "length 2 in sample 2 but 1 in sample 1"),
+        ([(1,), ONE], None, ValueError, "type tuple in sample 2 but dict in sample 1"),
+        (
+            [{"y": 1}, {"y": None}],
+            None,
+            ValueError,
+            "field 'y' has type int in sample 2 but NoneType",
+        ),
+        ([(1,), ("1",)], None, ValueError, "type int in sample 2 but str"),
+        (
+            [{"a": ([1],)}, {"a": ([1, 2],)}],
+            None,
+            ValueError,
+            r"field 'a\.0' has shape \(1,\) in sample 2",
+        ),
+        ([torch.ones(1), torch.ones(2)], None, ValueError, r"shape \(1,\) in sample 2"),
+        (
+            [PICTURE, PICTURE.convert("L")],
+            None,
+            ValueError,
+            "mode RGB in sample 2 but L in sample 1",
+        ),
+        ([PICTURE, PICTURE.convert("CMYK")], None, ValueError, "mode RGB in sample 2 but CMYK"),
+        (
+            [PICTURE, PICTURE.resize((4, 5))],
+            None,
+            ValueError,
+            r"shape \(4, 5\) in sample 2 but \(5, 4\)",
+        ),
+        (
+            [np.ones((1, 2)), np.ones((1, 3))],
+            Pad(),
+            ValueError,
+            r"rows of shape \(2,\) in sample 2",
+        ),
+        (
+            [torch.ones(1, 2), torch.ones(1, 3)],
+            concatenate,
+            ValueError,
+            r"rows of shape \(2,\) in sample 2",
+        ),
+        ([[[1.0, 2.0], 0]] * 2, None, ValueError, "uneven inside"),
+        (
+            [np.ones((2, 2), "u1"), np.ones((2, 2))],
+            None,
+            ValueError,
+            "dtype uint8 in sample 2 but float64",
+        ),
+        ([[[1], [2, 3]], [[1]]], concatenate, ValueError, "uneven rows"),
+        ([np.ones(1, "u1")] * 2, Pad(-1), ValueError, "uint8: cannot pad with -1"),
+        ([[1], [2]], Pad(0.5), ValueError, "cannot pad with 0.5"),
+        ([ONE, ONE], {"b": list}, ValueError, r"names \['b'\], but the data has fields \['a'\]"),
+        ([(1, 2)] * 2, (list,), ValueError, "has 1 entries"),
+        ([1, 2], (list,), ValueError, "has none"),
+        ([{"id": 1}, {"id": 2**63}], None, OverflowError, "field 'id' holds 9223372036854775808"),
+        ([[1], [2**70]], Pad(), OverflowError, "too large for int64"),
+        (
+            [[1], [1, 2]],
+            lambda s: stack(s[::-1]),
+            ValueError,
+            r"\(2,\) in sample 1 but \(1,\) in sample 2",
+        ),
+        ([[1], [1, 2]], lambda s: stack([x * 2 for x in s]), ValueError, "item 0 of the list"),
     ],
 )
-def test_errors_name_the_field_and_the_samples(pair, how, message):
-    with pytest.raises((ValueError, OverflowError), match=message):
+def test_errors_name_the_field_and_the_samples(pair, how, error, message):
+    with pytest.raises(error, match=message):
         whole([None, pair[1], pair[0]], sampler=[2, 1], collate_fn=how)
 
 

@@ -76,37 +76,41 @@ class Stream(data.IterableDataset):
 
 
 @pytest.mark.parametrize(
-    ("make", "message"),
+    ("make", "error", "message"),
     [
-        (lambda: ArrayDataset(X, Y[:5]), "field 0 has 6, field 1 has 5"),
-        (lambda: ArrayDataset(), "one or more"),
-        (lambda: ArrayDataset(X, y=Y), "all by name"),
-        (lambda: ArrayDataset(3), "a row per sample"),
-        (lambda: ArrayDataset(np.ma.masked_less(X, 2)), "filled"),
-        (lambda: ArrayDataset(pd.DataFrame({"a": [1], "b": ["x"]})), "astype"),
-        (lambda: ArrayDataset(torch.ones(2, dtype=torch.bfloat16)), "bfloat16"),
-        (lambda: ArrayDataset(pd.DataFrame({"a": [1.5], "b": [True]}).values), "astype"),
-        (lambda: ArrayDataset(tuple(X), Y), "rows or fields"),
-        (lambda: DataLoader({"x": X, "name": "iris"}), "field 'name' needs a row per sample"),
-        (lambda: DataLoader(X, Y), r"as in \(X, y\)"),
-        (lambda: DataLoader(DataLoader(X)), r"its \.dataset"),
-        (lambda: gx.random_split(X, 0.8), "add up to 1"),
-        (lambda: DataLoader([X, Y]), r"tuple \(X, y\)"),
-        (lambda: DataLoader(iter([1])), "can only be iterated"),
-        (lambda: DataLoader(Stream()), "can only be iterated"),
-        (lambda: DataLoader("data.npz"), "from_npz"),
-        (lambda: ArrayDataset(X)[6], "index 6 is out of range"),
-        (lambda: ArrayDataset(X)[[1, 2]], "Subset"),
-        (lambda: ArrayDataset(X).get_batch([6]), "6 is out of range"),
-        (lambda: Subset(X, [-7]), "-7 is out of range"),
-        (lambda: Subset(X, Y > 2), "flatnonzero"),
-        (lambda: gx.MapDataset(X, None), "function"),
-        (lambda: gx.random_split(X, [2, 2]), "add up to 6"),
-        (lambda: gx.random_split(X, [1.5, -0.5]), "add up to 6"),
+        (lambda: ArrayDataset(X, Y[:5]), ValueError, "field 0 has 6, field 1 has 5"),
+        (lambda: ArrayDataset(), TypeError, "one or more"),
+        (lambda: ArrayDataset(X, y=Y), TypeError, "all by name"),
+        (lambda: ArrayDataset(3), TypeError, "a row per sample"),
+        (lambda: ArrayDataset(np.ma.masked_less(X, 2)), TypeError, "filled"),
+        (lambda: ArrayDataset(pd.DataFrame({"a": [1], "b": ["x"]})), TypeError, "astype"),
+        (lambda: ArrayDataset(torch.ones(2, dtype=torch.bfloat16)), TypeError, "bfloat16"),
+        (lambda: ArrayDataset(pd.DataFrame({"a": [1.5], "b": [True]}).values), TypeError, "astype"),
+        (lambda: ArrayDataset(tuple(X), Y), TypeError, "rows or fields"),
+        (
+            lambda: DataLoader({"x": X, "name": "iris"}),
+            TypeError,
+            "field 'name' needs a row per sample",
+        ),
+        (lambda: DataLoader(X, Y), TypeError, r"as in \(X, y\)"),
+        (lambda: DataLoader(DataLoader(X)), TypeError, r"its \.dataset"),
+        (lambda: gx.random_split(X, 0.8), ValueError, "add up to 1"),
+        (lambda: DataLoader([X, Y]), ValueError, r"tuple \(X, y\)"),
+        (lambda: DataLoader(iter([1])), TypeError, "can only be iterated"),
+        (lambda: DataLoader(Stream()), TypeError, "can only be iterated"),
+        (lambda: DataLoader("data.npz"), TypeError, "from_npz"),
+        (lambda: ArrayDataset(X)[6], IndexError, "index 6 is out of range"),
+        (lambda: ArrayDataset(X)[[1, 2]], TypeError, "Subset"),
+        (lambda: ArrayDataset(X).get_batch([6]), IndexError, "6 is out of range"),
+        (lambda: Subset(X, [-7]), IndexError, "-7 is out of range"),
+        (lambda: Subset(X, Y > 2), TypeError, "flatnonzero"),
+        (lambda: gx.MapDataset(X, None), TypeError, "function"),
+        (lambda: gx.random_split(X, [2, 2]), ValueError, "add up to 6"),
+        (lambda: gx.random_split(X, [1.5, -0.5]), ValueError, "add up to 6"),
     ],
 )
-def test_bad_datasets_get_a_named_error(make, message):
-    with pytest.raises((TypeError, ValueError, IndexError), match=message):
+def test_bad_datasets_get_a_named_error(make, error, message):
+    with pytest.raises(error, match=message):
         make()
 
 
@@ -219,20 +223,35 @@ def test_getitems_is_honoured_through_subsets():
 
 
 @pytest.mark.parametrize(
-    ("method", "read", "message"),
+    ("method", "read", "error", "message"),
     [
-        ("get_batch", lambda indices: indices[1:], r"for 3 indices, the data has shape \(2,\)"),
-        ("get_batch", lambda indices: {"name": ["a"]}, "field 'name' has 1 items"),
-        ("get_batch", lambda indices: None, "must return stacked fields"),
-        ("get_batch", lambda indices: [(i,) for i in indices], "must return stacked fields"),
-        ("get_batch", lambda indices: 1 / 0, r"get_batch failed on samples \[0, 1, 2\]: Zero"),
-        ("__getitems__", lambda indices: indices[1:], "gave 2 samples for 3"),
-        ("__getitems__", lambda indices: 1 / 0, "__getitems__ failed"),
+        (
+            "get_batch",
+            lambda indices: indices[1:],
+            gx.SampleError,
+            r"for 3 indices, the data has shape \(2,\)",
+        ),
+        ("get_batch", lambda indices: {"name": ["a"]}, gx.SampleError, "field 'name' has 1 items"),
+        ("get_batch", lambda indices: None, gx.SampleError, "must return stacked fields"),
+        (
+            "get_batch",
+            lambda indices: [(i,) for i in indices],
+            gx.SampleError,
+            "must return stacked fields",
+        ),
+        (
+            "get_batch",
+            lambda indices: 1 / 0,
+            gx.SampleError,
+            r"get_batch failed on samples \[0, 1, 2\]: Zero",
+        ),
+        ("__getitems__", lambda indices: indices[1:], ValueError, "gave 2 samples for 3"),
+        ("__getitems__", lambda indices: 1 / 0, gx.SampleError, "__getitems__ failed"),
     ],
 )
-def test_a_faulty_batched_read_is_an_error(method, read, message):
+def test_a_faulty_batched_read_is_an_error(method, read, error, message):
     faulty = type("Faulty", (Samples,), {method: staticmethod(read)})
-    with pytest.raises((ValueError, gx.SampleError), match=message):
+    with pytest.raises(error, match=message):
         whole(faulty(3, int))
 
 

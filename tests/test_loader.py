@@ -90,14 +90,25 @@ def test_steps_go_on_across_calls_and_epochs():
     assert got == want
 
 
-def test_each_spreads_fields_and_builtins_do_the_rest():
+@pytest.mark.parametrize(
+    ("dataset", "options", "positional", "keywords"),
+    [
+        pytest.param((X, Y), {}, 2, [], id="a tuple is spread"),
+        pytest.param({"x": X, "y": Y}, {}, 0, ["x", "y"], id="a dict becomes keywords"),
+        pytest.param(X, {}, 1, [], id="one array is one argument"),
+        pytest.param(["a", "b"], {}, 1, [], id="a list of text is one argument"),
+        pytest.param((X, Y), {"pad_last": True}, 2, [], id="pad_last gives batch and valid"),
+        pytest.param((X, Y), {"collate_fn": list}, 1, [], id="a list of samples is one argument"),
+    ],
+)
+def test_each_passes_a_batch_s_fields(dataset, options, positional, keywords):
     calls = []
-    record = lambda *fields, **named: calls.append((len(fields), sorted(named)))  # noqa: E731
-    for dataset in (X, Y), {"x": X, "y": Y}, X, ["a", "b"]:
-        DataLoader(dataset, 5).each(record)
-    DataLoader((X, Y), 5, pad_last=True).each(record)
-    DataLoader((X, Y), 5, collate_fn=list).each(record)
-    assert calls == [(2, []), (0, ["x", "y"]), (1, []), (1, []), (2, []), (1, [])]
+    loader = DataLoader(dataset, 5, **options)
+    loader.each(lambda *fields, **named: calls.append((len(fields), sorted(named))))
+    assert calls == [(positional, keywords)]
+
+
+def test_each_without_a_function_is_an_iterator():
     assert functools.reduce(lambda total, y: total + y.sum(), DataLoader(Y, 2).each(), 0) == 3
 
 
@@ -159,33 +170,63 @@ def test_a_loader_can_be_pickled_with_any_order(order, n, taken):
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "error", "message"),
     [
-        ({"batch_size": 0}, "batch_size must be at least 1"),
-        ({"batch_size": 2.0}, "batch_size must be a whole number"),
-        ({"batch_size": True}, "batch_size must be a whole number"),
-        ({"batch_size": None}, "batch_size must be a whole number"),
-        ({"shuffle": "False"}, "shuffle must be True or False"),
-        ({"seed": -1}, "seed must be at least 0"),
-        ({"drop_last": True}, "drop_last leaves no batch"),
-        ({"drop_last": True, "pad_last": True}, "only one"),
-        ({"collate_fn": "pad"}, "collate_fn takes functions"),
-        ({"collate_fn": (gx.Pad, None)}, r"Pad\(\)"),
-        ({"transform": 3}, "a transform is a function"),
-        ({"transform": gx.ToFloat}, r"ToFloat\(\)"),
-        ({"backend": "tensorflow"}, "backend must be"),
-        ({"device": "cuda"}, 'needs backend="torch"'),
-        ({"num_workers": -1}, "num_workers"),
-        ({"num_workers": 1, "num_threads": 1}, "not both"),
-        ({"shard": (2, 2)}, "rank must be below"),
-        ({"shard": True}, "shard must be"),
-        ({"sampler": iter([0])}, r"len\(\)"),
-        ({"preload": True, "collate_fn": list}, "cannot use a collate_fn"),
+        ({"batch_size": 0}, ValueError, "batch_size must be at least 1"),
+        ({"batch_size": 2.0}, TypeError, "batch_size must be a whole number"),
+        ({"batch_size": True}, TypeError, "batch_size must be a whole number"),
+        ({"batch_size": None}, TypeError, "batch_size must be a whole number"),
+        ({"shuffle": "False"}, TypeError, "shuffle must be True or False"),
+        ({"seed": -1}, ValueError, "seed must be at least 0"),
+        ({"drop_last": True}, ValueError, "drop_last leaves no batch"),
+        ({"drop_last": True, "pad_last": True}, ValueError, "only one"),
+        ({"collate_fn": "pad"}, TypeError, "collate_fn takes functions"),
+        ({"collate_fn": (gx.Pad, None)}, TypeError, r"Pad\(\)"),
+        ({"transform": 3}, TypeError, "a transform is a function"),
+        ({"transform": gx.ToFloat}, TypeError, r"ToFloat\(\)"),
+        ({"backend": "tensorflow"}, ValueError, "backend must be"),
+        ({"device": "cuda"}, ValueError, 'needs backend="torch"'),
+        ({"num_workers": -1}, ValueError, "num_workers"),
+        ({"num_workers": 1, "num_threads": 1}, ValueError, "not both"),
+        ({"shard": (2, 2)}, ValueError, "rank must be below"),
+        ({"shard": True}, ValueError, "shard must be"),
+        ({"sampler": iter([0])}, TypeError, r"len\(\)"),
+        ({"preload": True, "collate_fn": list}, ValueError, "cannot use a collate_fn"),
     ],
 )
-def test_bad_arguments_are_refused_at_construction(options, message):
-    with pytest.raises((TypeError, ValueError), match=message):
+def test_bad_arguments_are_refused_at_construction(options, error, message):
+    with pytest.raises(error, match=message):
         DataLoader((X, Y), **options)
+
+
+@pytest.mark.parametrize(
+    ("keyword", "our_way"),
+    [
+        ("pin_memory", 'device="cuda"'),
+        ("generator", "seed="),
+        ("worker_init_fn", r"rng\(\)"),
+        ("multiprocessing_context", "set_start_method"),
+        ("persistent_workers", "kept"),
+        ("prefetch_factor", "two jobs"),
+        ("timeout", "dead worker"),
+        ("in_order", "always"),
+    ],
+)
+def test_torch_s_keywords_name_our_way(keyword, our_way):
+    with pytest.raises(TypeError, match=f"^{keyword}= .*{our_way}"):
+        DataLoader(X, **{keyword: None})
+
+
+def test_loose_fields_beside_a_batch_size_name_the_tuple():
+    with pytest.raises(TypeError, match=r"as in \(X, y\)"):
+        DataLoader(X, Y, batch_size=4)
+
+
+@pytest.mark.parametrize("arguments", [("words " * 1000,), (X, "words " * 1000)])
+def test_a_long_text_is_not_echoed(arguments):
+    with pytest.raises(TypeError) as caught:
+        DataLoader(*arguments)
+    assert len(str(caught.value)) < 200
 
 
 def test_a_transform_must_return_the_batch():

@@ -49,19 +49,23 @@ CLOUD = {"coord": np.ones((2, 3)), "short": np.ones(1)}
 
 
 @pytest.mark.parametrize(
-    ("make", "message"),
+    ("make", "error", "message"),
     [
-        (lambda: Collect("coord", feat_key="coord"), "feat_key="),
-        (lambda: Collect("coord", coord_keys="coord"), r"\['coord'\] twice"),
-        (lambda: Collect("offset"), r"\['offset'\] twice"),
-        (lambda: Collect("cord")(CLOUD), "needs 'cord'.*'coord'"),
-        (lambda: Collect("coord")((1, 2)), "dict sample"),
-        (lambda: Collect("coord", feat_keys=("coord", "short"))(CLOUD), r"'short': \(1,\)"),
-        (lambda: point_collate([CLOUD]), "names 'offset'"),
-        (lambda: offset2batch([3, 2]), "cumulative"),
-        (lambda: offset2batch([1.5]), "cumulative"),
+        (lambda: Collect("coord", feat_key="coord"), TypeError, "feat_key="),
+        (lambda: Collect("coord", coord_keys="coord"), ValueError, r"\['coord'\] twice"),
+        (lambda: Collect("offset"), ValueError, r"\['offset'\] twice"),
+        (lambda: Collect("cord")(CLOUD), KeyError, "needs 'cord'.*'coord'"),
+        (lambda: Collect("coord")((1, 2)), TypeError, "dict sample"),
+        (
+            lambda: Collect("coord", feat_keys=("coord", "short"))(CLOUD),
+            ValueError,
+            r"'short': \(1,\)",
+        ),
+        (lambda: point_collate([CLOUD]), KeyError, "names 'offset'"),
+        (lambda: offset2batch([3, 2]), ValueError, "cumulative"),
+        (lambda: offset2batch([1.5]), ValueError, "cumulative"),
     ],
 )
-def test_errors(make, message):
-    with pytest.raises((TypeError, ValueError, KeyError), match=message):
+def test_errors(make, error, message):
+    with pytest.raises(error, match=message):
         make()

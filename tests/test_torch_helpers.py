@@ -51,12 +51,12 @@ def test_targets_are_int64_masks_or_untruncated_floats():
 
 def test_pil_image_collate_refuses_what_does_not_fit():
     rgb = Image.new("RGB", (4, 4))
-    for other, message in [
-        (Image.new("L", (2, 2)), r"shape \(4, 4\) in item 0"),
-        (Image.new("I;16", (4, 4)), "mode RGB"),
-        (np.ones((4, 4)), "needs PIL images"),
+    for other, error, message in [
+        (Image.new("L", (2, 2)), ValueError, r"shape \(4, 4\) in item 0"),
+        (Image.new("I;16", (4, 4)), ValueError, "mode RGB"),
+        (np.ones((4, 4)), TypeError, "needs PIL images"),
     ]:
-        with pytest.raises((ValueError, TypeError), match=message):
+        with pytest.raises(error, match=message):
             pil_image_collate([(rgb, 0), (other, 0)])
     with pytest.raises(TypeError, match=r"\(image, target\)"):
         pil_image_collate([{"image": rgb, "label": 0}])

@@ -14,6 +14,7 @@ from torchvision.transforms import functional, v2
 
 import grxdata as gx
 from grxdata import DataLoader, NormalizationFn, Normalize, RandomCrop, RandomFlip
+from grxdata.testing import check_transform
 from grxdata.torch import ToTensor
 
 kinds = pytest.mark.parametrize("array", [np.array, torch.tensor])
@@ -50,18 +51,30 @@ def test_direct_calls_answer_in_kind_and_leave_their_input(transform, want, arra
     assert_same(x, IMAGES)
 
 
-def test_fields_are_chosen_by_key_position_or_dotted_name():
+@pytest.mark.parametrize(
+    ("fields", "changed"),
+    [
+        pytest.param(None, ["image"], id="the first by default"),
+        pytest.param("image", ["image"], id="by name"),
+        pytest.param(0, ["image"], id="by position"),
+        pytest.param(-1, ["a", "b.c"], id="from the end"),
+        pytest.param("target", ["a", "b.c"], id="everything inside"),
+        pytest.param(["image", "target.a"], ["image", "a"], id="dotted names"),
+        pytest.param((0, "1.a"), ["image", "a"], id="dotted positions"),
+    ],
+)
+def test_choosing_fields(fields, changed):
     Sample = namedtuple("Sample", "image target")
-    batch = Sample(MASKS, {"a": MASKS, "b.c": MASKS})
+    image, target = gx.ToFloat(fields=fields)(Sample(MASKS, {"a": MASKS, "b.c": MASKS}))
+    found = {"image": image, **target}
+    assert [name for name, x in found.items() if x.dtype == np.float32] == changed
 
-    def floats(fields):
-        out = gx.ToFloat(fields=fields)(batch)
-        return [x.dtype == np.float32 for x in (out.image, *out.target.values())]
 
-    assert floats(None) == floats("image") == floats(0) == [True, False, False]
-    assert floats(-1) == floats("target") == [False, True, True]
-    assert floats(["image", "target.a"]) == floats((0, "1.a")) == [True, True, False]
-    assert gx.ToFloat(fields="b.c")(batch.target)["b.c"].dtype == np.float32
+def test_a_key_may_hold_a_dot():
+    assert gx.ToFloat(fields="b.c")({"a": MASKS, "b.c": MASKS})["b.c"].dtype == np.float32
+
+
+def test_a_transform_shows_its_settings():
     assert repr(RandomFlip(fields=(0, 1))) == "RandomFlip(fields=(0, 1), p=0.5)"
 
 
@@ -131,59 +144,88 @@ def run(dataset, transform, collate_fn=None):
 
 
 @pytest.mark.parametrize(
-    ("make", "message"),
+    ("make", "error", "message"),
     [
-        (lambda: Normalize(0.5, 0.5)(np.full((1, 3), 255, np.uint8)), "0-255 scale.*ToFloat"),
-        (lambda: run(IMAGES, Normalize.fit(VISION)), "0-255 scale"),
-        (lambda: run(VISION, [RandomFlip(), Normalize(128, 64)]), "divide mean and std by 255"),
-        (lambda: run(IMAGES, [gx.ToFloat(), Normalize.fit(IMAGES)]), "wrong scale"),
+        (
+            lambda: Normalize(0.5, 0.5)(np.full((1, 3), 255, np.uint8)),
+            ValueError,
+            "0-255 scale.*ToFloat",
+        ),
+        (lambda: run(IMAGES, Normalize.fit(VISION)), ValueError, "0-255 scale"),
+        (
+            lambda: run(VISION, [RandomFlip(), Normalize(128, 64)]),
+            ValueError,
+            "divide mean and std by 255",
+        ),
+        (lambda: run(IMAGES, [gx.ToFloat(), Normalize.fit(IMAGES)]), ValueError, "wrong scale"),
         (
             lambda: run(gx.VisionDataset(LAST, range(6), transform=ImageOps.flip), Normalize(9, 9)),
+            ValueError,
             "wrong scale",
         ),
-        (lambda: run(VISION, Normalize(9, 9), gx.stack), "wrong scale"),
-        (lambda: run(VISION, Normalize(9, 9), (gx.stack, list)), "wrong scale"),
-        (lambda: run(IMAGES, gx.ToFloat(), list), "not one array"),
-        (lambda: run(VISION, gx.ToFloat(), (list, None)), "not one array"),
-        (lambda: run(VISION, RandomFlip(fields=0), (list, None)), "a list, not a batch"),
-        (lambda: gx.ToFloat()(({"a": IMAGES, "b": IMAGES}, 0)), "fields="),
-        (lambda: NormalizationFn(9, 9, True)((IMAGES, {"a": MASKS})), "one array"),
-        (lambda: Normalize(0, [1, 0]), "std must be above zero"),
-        (lambda: Normalize([0, 1], [1, 2, 3]), "mean has 2"),
-        (lambda: Normalize(np.nan, 1), "finite"),
-        (lambda: Normalize([9, 9, 9], 9)(LAST), "3 channels on axis 1"),
-        (lambda: Normalize([9] * 6, 9, axis=0)(IMAGES), "not a channel axis"),
-        (lambda: Normalize.fit(MASKS), "axis=None"),
-        (lambda: Normalize.fit(LAST), "axis=-1"),
-        (lambda: Normalize.fit([]), "empty"),
-        (lambda: Normalize.fit(np.array([[1, np.nan]])), r"channels \[1\] hold NaN"),
-        (lambda: Normalize.fit([np.ones(1), np.ones(2)]), "1 and 2 channels"),
-        (lambda: NormalizationFn(9, 9)(IMAGES), r"\(images, targets\)"),
-        (lambda: gx.Cast("u1")(np.array([300])), "holds 300"),
-        (lambda: gx.Cast("i8")(torch.tensor([np.nan])), "holds nan"),
-        (lambda: gx.Cast(str), "numeric"),
-        (lambda: gx.ChannelsFirst()(MASKS), r"x\[:, None\]"),
-        (lambda: gx.ToFloat()((["a"], IMAGES)), "field 0 is list.*fields="),
-        (lambda: gx.ToFloat(fields="mask")({"image": IMAGES}), r"'mask'.*\['image'\]"),
-        (lambda: gx.VisionDataset(LAST, range(6), transform=RandomFlip())[0], "loader's transform"),
-        (lambda: run(np.ones((2, 8, 6, 4)), RandomFlip()), "pass layout="),
-        (lambda: run((IMAGES, MASKS), RandomFlip()), r"fields=\(0, 1\)"),
-        (lambda: run({"x": IMAGES, "m": MASKS[..., None]}, RandomCrop(4)), r"fields=\('x', 'm'\)"),
-        (lambda: run((IMAGES, MASKS[:, 1:]), RandomFlip(fields=(0, 1))), "height and width"),
-        (lambda: run(MASKS[0], RandomFlip()), "batch of images"),
-        (lambda: run(VISION.map(RandomFlip()), None), "each channel"),
-        (lambda: run(IMAGES, RandomCrop(9)), "exceeds"),
-        (lambda: RandomFlip(p=2), "between 0 and 1"),
-        (lambda: run(IMAGES, v2.RandomHorizontalFlip()), "dataset's transform="),
-        (lambda: run(IMAGES, transforms.Compose([])), "dataset's transform="),
-        (lambda: run(IMAGES, functools.partial(functional.resize, size=2)), "resize expects"),
-        (lambda: run(IMAGES, [gx.ToFloat(), torch.nn.Identity()]), "Identity expects"),
-        (lambda: run(IMAGES, gx.Collect("x")), "MapDataset"),
-        (lambda: run(IMAGES, ToTensor()), "MapDataset"),
+        (lambda: run(VISION, Normalize(9, 9), gx.stack), ValueError, "wrong scale"),
+        (lambda: run(VISION, Normalize(9, 9), (gx.stack, list)), ValueError, "wrong scale"),
+        (lambda: run(IMAGES, gx.ToFloat(), list), ValueError, "not one array"),
+        (lambda: run(VISION, gx.ToFloat(), (list, None)), ValueError, "not one array"),
+        (
+            lambda: run(VISION, RandomFlip(fields=0), (list, None)),
+            ValueError,
+            "a list, not a batch",
+        ),
+        (lambda: gx.ToFloat()(({"a": IMAGES, "b": IMAGES}, 0)), ValueError, "fields="),
+        (lambda: NormalizationFn(9, 9, True)((IMAGES, {"a": MASKS})), TypeError, "one array"),
+        (lambda: Normalize(0, [1, 0]), ValueError, "std must be above zero"),
+        (lambda: Normalize([0, 1], [1, 2, 3]), ValueError, "mean has 2"),
+        (lambda: Normalize(np.nan, 1), ValueError, "finite"),
+        (lambda: Normalize([9, 9, 9], 9)(LAST), ValueError, "3 channels on axis 1"),
+        (lambda: Normalize([9] * 6, 9, axis=0)(IMAGES), ValueError, "not a channel axis"),
+        (lambda: Normalize.fit(MASKS), ValueError, "axis=None"),
+        (lambda: Normalize.fit(LAST), ValueError, "axis=-1"),
+        (lambda: Normalize.fit([]), ValueError, "empty"),
+        (lambda: Normalize.fit(np.array([[1, np.nan]])), ValueError, r"channels \[1\] hold NaN"),
+        (lambda: Normalize.fit([np.ones(1), np.ones(2)]), ValueError, "1 and 2 channels"),
+        (lambda: NormalizationFn(9, 9)(IMAGES), TypeError, r"\(images, targets\)"),
+        (lambda: gx.Cast("u1")(np.array([300])), OverflowError, "holds 300"),
+        (lambda: gx.Cast("i8")(torch.tensor([np.nan])), OverflowError, "holds nan"),
+        (lambda: gx.Cast(str), TypeError, "numeric"),
+        (lambda: gx.ChannelsFirst()(MASKS), ValueError, r"x\[:, None\]"),
+        (lambda: gx.ToFloat()((["a"], IMAGES)), TypeError, "field 0 is list.*fields="),
+        (lambda: gx.ToFloat(fields="mask")({"image": IMAGES}), ValueError, r"'mask'.*\['image'\]"),
+        (
+            lambda: gx.VisionDataset(LAST, range(6), transform=RandomFlip())[0],
+            TypeError,
+            "loader's transform",
+        ),
+        (lambda: run(np.ones((2, 8, 6, 4)), RandomFlip()), ValueError, "pass layout="),
+        (lambda: run((IMAGES, MASKS), RandomFlip()), ValueError, r"fields=\(0, 1\)"),
+        (
+            lambda: run({"x": IMAGES, "m": MASKS[..., None]}, RandomCrop(4)),
+            ValueError,
+            r"fields=\('x', 'm'\)",
+        ),
+        (
+            lambda: run((IMAGES, MASKS[:, 1:]), RandomFlip(fields=(0, 1))),
+            ValueError,
+            "height and width",
+        ),
+        (lambda: run(MASKS[0], RandomFlip()), ValueError, "batch of images"),
+        (lambda: run(VISION.map(RandomFlip()), None), gx.SampleError, "each channel"),
+        (lambda: run(IMAGES, RandomCrop(9)), ValueError, "exceeds"),
+        (lambda: RandomFlip(p=2), ValueError, "between 0 and 1"),
+        (lambda: run(IMAGES, v2.RandomHorizontalFlip()), TypeError, "dataset's transform="),
+        (lambda: run(IMAGES, transforms.Compose([])), TypeError, "dataset's transform="),
+        (
+            lambda: run(IMAGES, functools.partial(functional.resize, size=2)),
+            TypeError,
+            "resize expects",
+        ),
+        (lambda: run(IMAGES, [gx.ToFloat(), torch.nn.Identity()]), TypeError, "Identity expects"),
+        (lambda: run(IMAGES, gx.Collect("x")), TypeError, "MapDataset"),
+        (lambda: run(IMAGES, ToTensor()), TypeError, "MapDataset"),
     ],
 )
-def test_what_would_be_silently_wrong_is_an_error(make, message):
-    with pytest.raises((TypeError, ValueError, OverflowError, gx.SampleError), match=message):
+def test_what_would_be_silently_wrong_is_an_error(make, error, message):
+    with pytest.raises(error, match=message):
         make()
 
 
@@ -234,16 +276,23 @@ def test_crops_and_flips_equal_torchvision_s_for_the_same_draws(
         assert_same(result, (functional.hflip(want) if flipped else want).numpy().astype(dtype))
 
 
-def test_draws_follow_the_position_not_the_batch():
-    def epoch(batch_size, number=0, **options):
-        steps = [RandomCrop(8, padding=2), RandomFlip()]
-        loader = DataLoader(grids(24, 8, 8), batch_size, seed=0, transform=steps, **options)
-        loader.set_epoch(number)
-        return np.concatenate(list(loader))
+@pytest.mark.parametrize(
+    "transform",
+    [RandomCrop(8, 2), RandomFlip(), gx.ToFloat(), gx.ChannelsLast(), Normalize([0, 1, 2], 2)],
+    ids=repr,
+)
+def test_built_in_transforms_are_rowwise_and_leave_their_input(transform):
+    check_transform(transform)
 
-    want = epoch(24)
-    assert np.array_equal(epoch(1), want) and np.array_equal(epoch(5, shard=(2, 3)), want[2::3])
-    assert not np.array_equal(epoch(24, 1), want)
+
+def test_draws_follow_the_position_on_every_rank_and_change_with_the_epoch():
+    def loader(batch_size, **options):
+        steps = [RandomCrop(8, padding=2), RandomFlip()]
+        return DataLoader(grids(24, 8, 8), batch_size, seed=0, transform=steps, **options)
+
+    want = loader(24).batch(0)
+    assert np.array_equal(np.concatenate(list(loader(5, shard=(2, 3)))), want[2::3])
+    assert not np.array_equal(loader(24).batch(0, epoch=1), want)
 
 
 def test_user_functions_mix_with_built_ins():

@@ -85,6 +85,12 @@ def test_lists_of_pil_images_and_palette_masks():
     assert_same(dataset.get_batch([1])[1], np.array([6]))
 
 
+def test_a_16_bit_png_is_scaled(tmp_path):
+    Image.fromarray(np.full((5, 5), 65535, np.uint16)).save(tmp_path / "deep.png")
+    with Image.open(tmp_path / "deep.png") as image:
+        assert DataLoader([image], transform=gx.ToFloat()).batch(0).max() == 1
+
+
 def test_text_labels_stay_text():
     assert DataLoader(VisionDataset(pixels(2, 5, 5), ["a", "b"]), 2, False).batch(0)[1] == [
         "a",
@@ -93,21 +99,37 @@ def test_text_labels_stay_text():
 
 
 @pytest.mark.parametrize(
-    ("make", "message"),
+    ("make", "error", "message"),
     [
-        (lambda: VisionDataset(pixels(4, 5, 5), range(3)), "4 images but 3 labels"),
-        (lambda: VisionDataset(pixels(4, 3, 7, 3), range(4)), "pass layout="),
-        (lambda: VisionDataset(pixels(4, 13, 7, 7), range(4)), "pass layout="),
-        (lambda: VisionDataset(pixels(4, 784), range(4)), "3 to 5 axes"),
-        (lambda: VisionDataset(pixels(4, 5, 5), range(4), layout="NHWC"), "fit the shape"),
-        (lambda: VisionDataset([pixels(5, 5), pixels(5, 6)], [0, 1]), "one shape"),
-        (lambda: VisionDataset(pixels(4, 5, 5), range(4), transform=[abs]), "one function"),
-        (lambda: VisionDataset(pixels(4, 6, 6, 6), range(4), transform=abs)[0], "PIL cannot hold"),
-        (lambda: VisionDataset(pixels(1, 5, 5), [0], transform=lambda _: None)[0], "returned None"),
+        (lambda: VisionDataset(pixels(4, 5, 5), range(3)), ValueError, "4 images but 3 labels"),
+        (lambda: VisionDataset(pixels(4, 3, 7, 3), range(4)), ValueError, "pass layout="),
+        (lambda: VisionDataset(pixels(4, 13, 7, 7), range(4)), ValueError, "pass layout="),
+        (lambda: VisionDataset(pixels(4, 784), range(4)), ValueError, "3 to 5 axes"),
+        (
+            lambda: VisionDataset(pixels(4, 5, 5), range(4), layout="NHWC"),
+            ValueError,
+            "fit the shape",
+        ),
+        (lambda: VisionDataset([pixels(5, 5), pixels(5, 6)], [0, 1]), TypeError, "one shape"),
+        (
+            lambda: VisionDataset(pixels(4, 5, 5), range(4), transform=[abs]),
+            TypeError,
+            "one function",
+        ),
+        (
+            lambda: VisionDataset(pixels(4, 6, 6, 6), range(4), transform=abs)[0],
+            ValueError,
+            "PIL cannot hold",
+        ),
+        (
+            lambda: VisionDataset(pixels(1, 5, 5), [0], transform=lambda _: None)[0],
+            TypeError,
+            "returned None",
+        ),
     ],
 )
-def test_bad_images(make, message):
-    with pytest.raises((TypeError, ValueError), match=message):
+def test_bad_images(make, error, message):
+    with pytest.raises(error, match=message):
         make()
 
 
