@@ -13,6 +13,23 @@ from torch import nn
 import grxdata
 
 
+class Data(lightning.LightningDataModule):
+    """Lightning restores this in time, even if the model reads `estimated_stepping_batches`."""
+
+    def __init__(self, loader):
+        super().__init__()
+        self.loader = loader
+
+    def train_dataloader(self):
+        return self.loader
+
+    def state_dict(self):
+        return self.loader.state_dict()
+
+    def load_state_dict(self, state):
+        self.loader.load_state_dict(state)
+
+
 class Classifier(lightning.LightningModule):
     def __init__(self):
         super().__init__()
@@ -25,7 +42,10 @@ class Classifier(lightning.LightningModule):
         return nn.functional.cross_entropy(self.network(images), labels)
 
     def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), lr=0.1)
+        optimizer = torch.optim.SGD(self.parameters(), lr=0.1)
+        steps = self.trainer.estimated_stepping_batches
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+        return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 
 
 def train(resume_from=None, callbacks=()):
@@ -39,18 +59,23 @@ def train(resume_from=None, callbacks=()):
         logger=False,
         enable_progress_bar=False,
     )
-    trainer.fit(model := Classifier(), loader, ckpt_path=resume_from)
+    trainer.fit(model := Classifier(), Data(loader), ckpt_path=resume_from)
     return model.seen
 
 
-with tempfile.TemporaryDirectory() as folder:
-    # The loader's state goes into each checkpoint. An epoch has 10 steps.
-    straight = train(
-        callbacks=[
-            ModelCheckpoint(folder, "{step}", every_n_train_steps=14, save_top_k=-1),
-            ModelCheckpoint(folder, "{step}", every_n_epochs=1, save_top_k=-1),
-        ]
-    )
-    for step in 14, 20:
-        same = train(resume_from=f"{folder}/step={step}.ckpt") == straight[step:]
-        print(f"resumed after step {step}, same batches as a straight run: {same}")
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        # The loader's state goes into each checkpoint. An epoch has 10 steps.
+        straight = train(
+            callbacks=[
+                ModelCheckpoint(folder, "{step}", every_n_train_steps=14, save_top_k=-1),
+                ModelCheckpoint(folder, "{step}", every_n_epochs=1, save_top_k=-1),
+            ]
+        )
+        for step in 14, 20:
+            same = train(resume_from=f"{folder}/step={step}.ckpt") == straight[step:]
+            print(f"resumed after step {step}, same batches as a straight run: {same}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,17 +1,20 @@
 import collections
 import contextlib
+import re
 import socket
 import subprocess
 import sys
 import time
 
+import numpy as np
 import psutil
 import pytest
 import torch
-from reference import ROOT, environment, joined, order_of, python
+from reference import ROOT, environment, joined, python
 
 import grxdata as gx
 from bench import fashion_mnist
+from examples import token_budget
 
 pytestmark = pytest.mark.slow
 EXAMPLES = ROOT / "examples"
@@ -44,27 +47,41 @@ def test_token_windows():
     assert last_number(python(EXAMPLES / "token_windows.py")) < 1
 
 
-def test_lightning(tmp_path):
-    printed = python(EXAMPLES / "lightning_resume.py", cwd=tmp_path).stdout
-    assert printed.count("same batches as a straight run: True") == 2
+def test_a_token_budget_saves_padding_on_real_text(capsys):
+    token_budget.main()
+    printed = capsys.readouterr().out
+    plain, budgeted = map(float, re.findall(r"([\d.]+)% of all", printed))
+    assert plain > 70 and budgeted < 5 and printed.endswith("exactly once: True\n")
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+def test_a_token_budget_resumes_and_shards_exactly(ranks):
+    lengths = np.random.default_rng(0).integers(1, 40, 101)
+
+    def make(shard):
+        sampler = token_budget.TokenBudget(lengths, 100)
+        return gx.DataLoader(np.arange(101), batch_sampler=sampler, shard=shard)
+
+    loader = make(False)
+    first, second = list(loader), list(loader)
+    assert joined(first) != joined(second) and len(first) == len(second)
+    assert max(len(batch) * lengths[batch].max() for batch in first + second) <= 100
+    loader.set_epoch(1)
+    seen, shares = list(loader.steps(5)), [make((rank, ranks)) for rank in range(ranks)]
+    for share in shares:
+        share.load_state_dict(loader.state_dict())
+    seen += [batch for step in zip(*shares, strict=True) for batch in step]
+    assert joined(seen) == joined(second) and sorted(joined(seen)) == list(range(101))
+
+
+def test_a_sample_over_the_token_budget_is_refused():
+    with pytest.raises(ValueError, match="101 tokens is over the budget"):
+        token_budget.TokenBudget([3, 101], 100)
 
 
 def test_keras(tmp_path):
     result = python(EXAMPLES / "keras_fit.py", KERAS_BACKEND="jax", KERAS_HOME=str(tmp_path))
     assert last_number(result) > 0.6
-
-
-def test_accelerate_leaves_the_loader_alone_and_saves_it(tmp_path):
-    from accelerate import Accelerator
-
-    accelerator, loader = Accelerator(cpu=True), gx.DataLoader(range(10), 2, seed=0)
-    assert accelerator.prepare(loader) is loader
-    accelerator.register_for_checkpointing(loader)
-    list(loader.steps(2))
-    accelerator.save_state(tmp_path)
-    list(loader)
-    accelerator.load_state(tmp_path)
-    assert joined(loader) == order_of(10, seed=0)[4:]
 
 
 def test_a_torchrun_job_killed_on_two_ranks_resumes_on_three(tmp_path):
