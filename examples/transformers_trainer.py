@@ -38,9 +38,11 @@ def keyed(collator, samples):
 
 
 def tiny_model():
+    """A random BERT. It has no dropout, so runs over the same batches agree exactly."""
     transformers.set_seed(0)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
-    config = transformers.BertConfig(vocab_size=20, num_hidden_layers=1, **sizes)
+    dropout = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    config = transformers.BertConfig(vocab_size=20, num_hidden_layers=1, **sizes, **dropout)
     return transformers.BertForSequenceClassification(config)
 
 

@@ -1,4 +1,4 @@
-"""Keras itself, on the JAX backend. One test runs the file again on torch, which peeks its own way."""
+"""Keras on the JAX backend. One test runs the file again on torch, which peeks its own way."""
 
 import os
 import threading
@@ -16,7 +16,6 @@ from grxdata.keras import as_dataset
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning:keras")]
 X = np.arange(11, dtype="float32")[:, None] / 10
 Y = 3 * X + 1
-OUT_OF_ORDER = r"fit\(shuffle=False\)"
 
 
 def make_model(**options):
@@ -77,9 +76,9 @@ def test_fit_gets_the_loader_s_epochs_after_a_peek():
     assert trained_on(loader, epochs=3) == orders(0, 1, 2)
 
 
-def test_keras_s_own_shuffle_loses_nothing_and_warns_that_it_is_slow():
-    with pytest.warns(UserWarning, match=OUT_OF_ORDER):
-        epochs = trained_on(DataLoader((X[:10], Y[:10]), 2, seed=0), epochs=3, shuffle=True)
+def test_keras_s_own_shuffle_loses_nothing_and_warns_that_it_is_slow(recwarn):
+    epochs = trained_on(DataLoader((X[:10], Y[:10]), 2, seed=0), epochs=3, shuffle=True)
+    assert "fit(shuffle=False)" in str(recwarn.pop(UserWarning).message)
     for epoch, seen in enumerate(epochs):
         pairs = np.reshape([seen, order_of(10, epoch, seed=0)], (2, 5, 2)).tolist()
         assert sorted(pairs[0]) == sorted(pairs[1])

@@ -80,6 +80,14 @@ def test_a_resume_goes_on_with_the_next_batch(tmp_path, estimates, step, done):
     assert resumed.seen == straight.seen[done:] and resumed.weight == straight.weight
 
 
+def test_after_an_estimate_lightning_never_restores_a_bare_loader(tmp_path):
+    """The reason for the data module. When Lightning mends this, the docs can drop it."""
+    saver = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1)
+    make_trainer(saver).fit(straight := Line(True), ours(True))
+    make_trainer().fit(resumed := Line(True), ours(True), ckpt_path=tmp_path / "step=1.ckpt")
+    assert resumed.seen[:4] == straight.seen[:4]
+
+
 def test_overfitting_one_batch_takes_limit_train_batches():
     with pytest.raises(ValueError, match="needs to subclass `torch"):
         make_trainer(overfit_batches=1).fit(Line(), ours(False))

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from reference import ROOT, assert_same, environment
+from reference import ROOT, assert_same, environment, order_of
 
 pytestmark = pytest.mark.slow
 SCRIPTS = ROOT / "tests" / "scripts"
@@ -78,6 +78,12 @@ def test_transformers_trainer_on_two_ranks(gloo):
     assert found["ours"].shape == (11, 2)
     assert_same(found["ours"], found["native"])
     assert_same(found["resumed"], found["shuffled"])
+
+
+def test_lightning_shards_and_resumes_on_two_ranks(gloo):
+    order = [index for epoch in range(3) for index in order_of(10, epoch, seed=0)]
+    assert gloo["lightning"]["straight"] == [order[0::2], order[1::2]]
+    assert gloo["lightning"]["resumed"] == [order[18::2], order[19::2]]
 
 
 def test_jax_trains_and_predicts_as_with_its_own_global_arrays(mesh):

@@ -10,7 +10,7 @@ from transformers import trainer_pt_utils as samplers
 from examples import transformers_trainer as example
 from grxdata import DataLoader
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*pin_memory")]
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*(pin_memory|will create)")]
 TRAIN, HELD_OUT = example.sentences(27), example.sentences(11)
 LENGTHS = np.random.default_rng(0).integers(1, 50, 27).tolist()
 
@@ -44,7 +44,7 @@ def train(folder, loader=None, resume=None, **options):
     trainer.train(resume and str(folder / f"checkpoint-{resume}"))
     losses = [log["eval_loss"] for log in trainer.state.log_history if "eval_loss" in log]
     result = trainer.predict(HELD_OUT)
-    assert_same(result.label_ids, [sample["labels"] for sample in HELD_OUT] * np.array(1))
+    assert_same(result.label_ids, np.array([sample["labels"] for sample in HELD_OUT]))
     return seen, losses, result.predictions
 
 
@@ -124,11 +124,13 @@ def masks(batches):
     return [batch["labels"].tolist() for batch in batches]
 
 
-def test_a_seeded_collator_masks_as_under_torch_but_refuses_our_workers():
-    native = torch.utils.data.DataLoader(TEXTS, 4, collate_fn=masker(seed=1))
-    assert masks(DataLoader(TEXTS, 4, False, collate_fn=masker(seed=1))) == masks(native)
-    with pytest.raises(ValueError, match="Worker process information is not available"):
-        list(DataLoader(TEXTS, 4, collate_fn=masker(seed=1), num_workers=1))
+@pytest.mark.parametrize("count", [0, 2], ids=["no workers", "two workers"])
+def test_a_seeded_collator_masks_as_under_torch(count):
+    native, loader = (
+        kind(TEXTS, 4, False, collate_fn=masker(seed=1), num_workers=count)
+        for kind in (torch.utils.data.DataLoader, DataLoader)
+    )
+    assert masks(loader) == masks(native)
 
 
 @pytest.mark.parametrize("workers", ["num_threads", "num_workers"])

@@ -9,7 +9,7 @@ import torch
 from accelerate import Accelerator
 
 from examples import accelerate_ranks as example
-from grxdata import ArrayDataset
+from grxdata import ArrayDataset, DataLoader
 
 X = np.random.default_rng(0).normal(size=(27, 3)).astype("float32")  # 7 steps of 2 on each rank
 Y = X.sum(1, keepdims=True)
@@ -66,7 +66,6 @@ def with_trainer(folder):
     import transformers
 
     from examples import transformers_trainer as recipe
-    from grxdata import DataLoader
 
     def run(ours, shuffle=False, resume=None):
         arguments = transformers.TrainingArguments(
@@ -80,8 +79,6 @@ def with_trainer(folder):
             use_cpu=True,
         )
         model, data = recipe.tiny_model(), recipe.sentences(12)
-        for module in model.modules():  # dropout goes by a row's place, and ranks cut rows apart
-            module.p = 0.0
         if ours:
             loader = DataLoader(data, 2, shuffle, seed=0, backend="torch", shard="auto")
             trainer = recipe.Trainer(model, arguments, loader=loader)
@@ -94,11 +91,27 @@ def with_trainer(folder):
     return found | {"resumed": run(True, True, str(folder / "checkpoint-4"))}
 
 
+def with_lightning(folder):
+    from lightning.pytorch.callbacks import ModelCheckpoint
+    from test_trainers_lightning import Line, make_trainer, ours
+
+    def run(*callbacks, **options):
+        model, trainer = Line(), make_trainer(*callbacks, devices=2, strategy="ddp")
+        trainer.fit(model, ours(True), ours(False), **options)
+        seen = [None, None]
+        torch.distributed.all_gather_object(seen, model.seen)
+        return seen
+
+    straight = run(ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1))
+    return {"straight": straight, "resumed": run(ckpt_path=folder / "step=3.ckpt")}
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     found = {"native": native(), "ours": ours(False, folder), "shuffled": ours(True, folder)}
     found |= {f"resumed {step}": ours(True, folder, step) for step in (1, 2, 3)}
     example.main()
     found["trainer"] = with_trainer(folder)
+    found["lightning"] = with_lightning(folder / "lightning")
     (folder / f"{torch.distributed.get_rank()}.json").write_text(json.dumps(found))
     torch.distributed.destroy_process_group()
