@@ -12,7 +12,7 @@ test: .venv-test/ready
 	.venv-test/bin/pytest -n 2 --cov
 
 test-oldest: .venv-oldest/ready
-	.venv-oldest/bin/pytest -n 2
+	.venv-oldest/bin/pytest -n 2 -m "not slow"
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m bench $(PARTS)
