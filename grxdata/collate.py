@@ -67,7 +67,10 @@ class Stack:
         if kind is None and not kinds <= ARRAYS | {"number", "list"}:
             where.require_same_kind(values)
         try:
-            array = STACKERS[kind](values) if kind in STACKERS else numbers(values, where)
+            if kind == "array":
+                array = np.array(values)  # the stack
+            else:
+                array = STACKERS[kind](values) if kind in STACKERS else numbers(values, where)
         except (ValueError, RuntimeError):
             forms = list(map(form_of, values))
             for trait in forms[0]:
@@ -90,6 +93,8 @@ stack = Stack()
 def _columns(values: Sequence[Any], fields: Mapping[Any, Any], where: "Where") -> Sequence[Any]:
     """Turn samples of fields into fields of samples."""
     kinds = kinds_in(values)
+    if hasattr(values[0], "_fields"):  # namedtuples
+        where.require_same("fields", [getattr(value, "_fields", None) for value in values], UNLIKE)
     if kinds <= {"tuple", "list"}:
         try:
             return list(zip(*values, strict=True))

@@ -12,7 +12,8 @@ import numpy as np
 from grxdata.interop import ARRAYS, STACKERS, array_kind
 
 Path = tuple[Any, ...]  # the keys and positions that lead to a field
-_FIELDS = {*STACKERS, "number", "other"}
+_ARRAY_LIKE = {"array", *STACKERS}
+_FIELDS = _ARRAY_LIKE | {"number", "other"}
 
 
 @functools.lru_cache(maxsize=512)
@@ -56,8 +57,8 @@ def children(node: Any) -> Mapping[Any, Any] | None:
 
 def _holds_arrays(items: Any) -> bool:
     kinds = kinds_in(items)
-    if kinds <= _FIELDS or not kinds.isdisjoint(STACKERS):
-        return not kinds.isdisjoint(STACKERS)
+    if kinds <= _FIELDS or kinds & _ARRAY_LIKE:
+        return bool(kinds & _ARRAY_LIKE)
     return any(inner and _holds_arrays(inner.values()) for inner in map(children, items))
 
 

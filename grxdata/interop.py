@@ -14,7 +14,6 @@ from grxdata.images import in_colour, stack_images
 
 ARRAYS = frozenset({"array", "tensor"})
 STACKERS: dict[Any, Callable[[Sequence[Any]], Any]] = {
-    "array": np.array,
     "tensor": lambda tensors: sys.modules["torch"].stack(tensors),
     "image": stack_images,
 }

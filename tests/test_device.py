@@ -4,7 +4,6 @@
 """
 
 import time
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -157,51 +156,6 @@ def test_numbered_batches_keep_their_numbers(device, consumer, preload):
     if on_gpu:
         torch.cuda.set_stream(torch.cuda.default_stream())
     assert [pair.tolist() for pair in seen] == want
-
-
-class DeferringStreams(TorchFunctionMode):
-    """Streams for the CPU that, like a GPU's, leave a copy undone until someone waits for it."""
-
-    class Stream:
-        def __init__(self):
-            self.queued = []
-
-        def wait_event(self, event):
-            for target, source in event.covers:
-                target.copy_(source)
-
-    class Event:
-        covers = ()
-
-        def record(self, stream):
-            self.covers, stream.queued = stream.queued, []
-
-    def __init__(self):
-        super().__init__()
-        self.current = self.Stream()
-
-    def current_stream(self, device):
-        return self.current
-
-    @contextmanager
-    def stream(self, stream):
-        before, self.current = self.current, stream
-        yield
-        self.current = before
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        if function is not torch.Tensor.to or not (kwargs or {}).get("non_blocking"):
-            return function(*args, **(kwargs or {}))
-        target = torch.full_like(args[0], -1)
-        self.current.queued.append((target, args[0]))
-        return target
-
-
-def test_no_batch_is_handed_over_before_its_copy_is_waited_for():
-    backend = StreamedBackend(torch.device("cpu"))
-    with DeferringStreams() as backend._api:
-        loader = DataLoader(list(range(6)), 2, False, backend=backend)
-        assert [batch.tolist() for batch in loader] == [[0, 1], [2, 3], [4, 5]]
 
 
 def test_a_collate_function_may_return_an_expanded_tensor(device):

@@ -1,6 +1,6 @@
 """Making batches: read, transform, cut.
 
-Python costs more per call than NumPy does per small batch. So where every step is rowwise, one
+Python costs more per call than NumPy does per small batch. So where every stage is rowwise, one
 job covers many batches. Such a block is just a big batch, which is cut up at the end.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from grxdata.collate import CollateFn
 from grxdata.dataset import BLOCK, SAMPLE, read_batch, require_rows
-from grxdata.fields import Path, batch_children, flatten, is_array, map_arrays, rebuild
+from grxdata.fields import Path, batch_children, flatten, is_array, kind_of, map_arrays, rebuild
 from grxdata.interop import unwrapped
 from grxdata.running.draws import Scope, current_scope
 
@@ -27,8 +27,8 @@ class Job(NamedTuple):
     valid: np.ndarray | None = None  # with pad_last, which rows are not filler
 
 
-class Step(NamedTuple):
-    transform: Callable[[Any], Any]
+class Stage(NamedTuple):
+    transform: Any
     place: int  # in the user's list, which keys its draws
     rowwise: bool
     built_in: bool
@@ -40,30 +40,35 @@ class Recipe(NamedTuple):
     dataset: Any
     collate_fn: CollateFn | None
     batching: int
-    steps: list[Step]
-    device_steps: list[Step]  # the ones left for a GPU
+    stages: list[Stage]
+    device_stages: list[Stage]  # the ones left for a GPU
     seed: int
     block_bytes: int  # 0 makes each block one batch
+    first_keys: dict[int, Any]  # the field of a dict that each stage has taken for the first
 
     def make(self, job: Job) -> Any:
         """The block for `job`: a pure function of it, so any worker gives the same."""
-        scope = Scope(self.seed, job.epoch, job.positions, job.positions, job.batch_size)
-        scope.rowwise, token = self.batching == BLOCK, current_scope.set(scope)
+        scope = Scope(self.seed, job.epoch, job.positions, job.batch_size, self.batching == BLOCK)
+        token = current_scope.set(scope)
         try:
             block = read_batch(self.dataset, job.indices, self.collate_fn, self.batching != SAMPLE)
         finally:
             current_scope.reset(token)
-        if self.steps:
-            block = self.transform(job, map_arrays(unwrapped, block), self.steps)
+        if self.stages:
+            block = self.transform(job, map_arrays(unwrapped, block), self.stages)
         return block
 
-    def transform(self, job: Job, block: Any, steps: list[Step]) -> Any:
-        scope = Scope(self.seed, job.epoch, job.positions, job.positions, job.batch_size)
+    def transform(self, job: Job, block: Any, stages: list[Stage]) -> Any:
+        scope = Scope(self.seed, job.epoch, job.positions, job.batch_size)
         token = current_scope.set(scope)
         try:
-            for step in steps:
-                scope.stage, scope.rowwise = step.place, step.rowwise
-                block = step.transform(block) if step.built_in else _call_checked(step, block)
+            for stage in stages:
+                scope.stage, scope.rowwise = stage.place, stage.rowwise
+                if stage.built_in and stage.transform.fields is None and kind_of(block) == "dict":
+                    first = next(iter(block), None)
+                    if self.first_keys.setdefault(stage.place, first) != first:
+                        raise ValueError(f"{stage.transform} needs fields=, as key order varies")
+                block = stage.transform(block) if stage.built_in else _call_checked(stage, block)
         finally:
             current_scope.reset(token)
         return block
@@ -71,18 +76,18 @@ class Recipe(NamedTuple):
     def rows_per_block(self, job: Job) -> int:
         """As many as fit `block_bytes`, going by one row as it is read and as it ends up."""
         row = Job(job.epoch, job.positions[:1], job.indices[:1], 1)
-        stages = [self._replace(steps=[]).make(row)]
-        if steps := self.steps + self.device_steps:
-            stages.append(self.transform(row, stages[0], steps))
-        sizes = [sum(getattr(x, "nbytes", 64) for x in flatten(stage).values()) for stage in stages]
+        forms = [self._replace(stages=[]).make(row)]
+        if stages := self.stages + self.device_stages:
+            forms.append(self.transform(row, forms[0], stages))
+        sizes = [sum(getattr(x, "nbytes", 64) for x in flatten(form).values()) for form in forms]
         return self.block_bytes // max(1, *sizes)
 
 
-def _call_checked(step: Step, batch: Any) -> Any:
-    result = step.transform(batch)
+def _call_checked(stage: Stage, batch: Any) -> Any:
+    result = stage.transform(batch)
     if result is None:
-        raise TypeError(f"the transform {step.transform!r} returned None; it must return the batch")
-    if step.rowwise and is_array(first := next(iter(flatten(batch).values()))):
+        raise TypeError(f"{stage.transform!r} returned None; a transform must return the batch")
+    if stage.rowwise and is_array(first := next(iter(flatten(batch).values()))):
         try:
             require_rows(result, len(first))
         except ValueError as error:

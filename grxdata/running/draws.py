@@ -62,10 +62,10 @@ class Scope:
     seed: int
     epoch: int
     positions: np.ndarray
-    in_hand: np.ndarray  # those of them that the running code has been given
     batch_size: int
     rowwise: bool = False  # whether the running code has made that promise
     stage: int | str = "read"  # then each transform's place in the list
+    part: np.ndarray | None = None  # the positions, while only some of the rows are gathered
     unread: Iterator[int] | None = None  # set while samples are read one by one
     streams: dict[Any, np.random.Generator] = field(default_factory=dict)
     calls: dict[Any, int] = field(default_factory=dict)
@@ -119,7 +119,8 @@ def draws(count: int, rows: int | None = None) -> np.ndarray:
         if rows is None:
             raise RuntimeError("outside a loader, draws() needs rows=, the length of the batch")
         return rng().random((count, rows))
-    positions = scope.in_hand if scope.unread is None else np.array([scope.sample()])
+    positions = scope.positions if scope.part is None else scope.part
+    positions = positions if scope.unread is None else np.array([scope.sample()])
     if rows is not None and rows != len(positions):  # an earlier function added or dropped rows
         return scope.generator().random((count, rows))
     caller = scope.stage, int(positions[0])

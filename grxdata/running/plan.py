@@ -10,7 +10,7 @@ from grxdata.backends.numpy import Backend
 from grxdata.collate import CollateFn, stack
 from grxdata.dataset import BLOCK, SAMPLE, batching
 from grxdata.datasets.twin import fastest_twin
-from grxdata.running.blocks import Recipe, Step
+from grxdata.running.blocks import Recipe, Stage
 from grxdata.running.draws import is_rowwise
 from grxdata.running.workers import Workers
 from grxdata.transforms.augment import Augment
@@ -37,56 +37,57 @@ def plan(
 ) -> Recipe:
     """Done anew for each pass, so that it sees changes made to the dataset between epochs."""
     stacks = collate_fn is None or collate_fn is stack  # any other gets real samples
-    dataset, as_bytes = fastest_twin(dataset, may_give_bytes=stacks)
+    dataset, pixel_dtype = fastest_twin(dataset, may_give_bytes=stacks)
     reads = batching(dataset) if stacks else SAMPLE
-    steps = [Step(t, place, is_rowwise(t), is_built_in(t)) for place, t in enumerate(transforms)]
-    if as_bytes:
-        steps.insert(0, Step(ToFloat(), -1, True, True))
-    if len(steps) > 1:
-        steps = _convert_late(_tell_layouts(steps, "NCHW" if as_bytes else None))
-    # Users' functions take NumPy, so a device gets the built-in steps after the last of those.
-    on_host = len(steps)
-    while backend.on_device and on_host and steps[on_host - 1].built_in:
+    stages = [Stage(t, place, is_rowwise(t), is_built_in(t)) for place, t in enumerate(transforms)]
+    if pixel_dtype:
+        stages.insert(0, Stage(ToFloat(), -1, True, True))
+    if len(stages) > 1:
+        stages = _convert_late(_tell_layouts(stages, "NCHW" if pixel_dtype else None))
+    # Users' functions take NumPy, so a device gets the built-in stages after the last of those.
+    on_host = len(stages)
+    while backend.on_device and on_host and stages[on_host - 1].built_in:
         on_host -= 1
     block_bytes = _LARGE_BLOCK_BYTES if backend.on_device or workers.count else _BLOCK_BYTES
-    if reads != BLOCK or not all(step.rowwise for step in steps):
+    if reads != BLOCK or not all(stage.rowwise for stage in stages):
         block_bytes = 0
-    return Recipe(dataset, collate_fn, reads, steps[:on_host], steps[on_host:], seed, block_bytes)
+    host, device = stages[:on_host], stages[on_host:]
+    return Recipe(dataset, collate_fn, reads, host, device, seed, block_bytes, first_keys={})
 
 
-def _tell_layouts(steps: list[Step], layout: str | None) -> list[Step]:
+def _tell_layouts(stages: list[Stage], layout: str | None) -> list[Stage]:
     """Where the first field's layout is known, crops and flips need not infer it."""
     told = []
-    for step in steps:
-        transform: Any = step.transform
-        on_first = step.built_in and 0 in names_in(transform.fields)
+    for stage in stages:
+        transform: Any = stage.transform
+        on_first = stage.built_in and 0 in names_in(transform.fields)
         if on_first and isinstance(transform, ChannelsFirst):
             layout = "NHWC" if isinstance(transform, ChannelsLast) else "NCHW"
         elif on_first and isinstance(transform, Augment):
-            step = _changed(step, layout=transform.layout or layout)
-        elif not step.built_in or isinstance(transform, ChannelsFirst):
+            stage = _changed(stage, layout=transform.layout or layout)
+        elif not stage.built_in or isinstance(transform, ChannelsFirst):
             layout = None
-        told.append(step)
+        told.append(stage)
     return told
 
 
-def _convert_late(steps: list[Step]) -> list[Step]:
-    """Slide ToFloat past the steps that only move pixels, and fold it into a Normalize.
+def _convert_late(stages: list[Stage]) -> list[Stage]:
+    """Slide ToFloat past the stages that only move pixels, and fold it into a Normalize.
 
     Gathers, crops, flips and copies to a GPU then move bytes, a quarter the size of floats.
     """
-    result: list[Step] = []
-    for step in steps:
+    result: list[Stage] = []
+    for stage in stages:
         before: Any = result[-1].transform if result else None
-        transform: Any = step.transform
-        if type(before) is not ToFloat or not step.built_in:
-            result.append(step)
+        transform: Any = stage.transform
+        if type(before) is not ToFloat or not stage.built_in:
+            result.append(stage)
         elif transform.only_moves():
-            result.insert(-1, step)
+            result.insert(-1, stage)
         elif isinstance(transform, Normalize | ToFloat) and _same_fields(before, transform):
-            result[-1] = _changed(step, _after_to_float=True)
+            result[-1] = _changed(stage, _after_to_float=True)
         else:
-            result.append(step)
+            result.append(stage)
     return result
 
 
@@ -94,7 +95,7 @@ def _same_fields(first: Any, second: Any) -> bool:
     return names_in(first.fields) == names_in(second.fields)
 
 
-def _changed(step: Step, **settings: Any) -> Step:
-    transform = copy.copy(step.transform)
+def _changed(stage: Stage, **settings: Any) -> Stage:
+    transform = copy.copy(stage.transform)
     vars(transform).update(settings)
-    return step._replace(transform=transform)
+    return stage._replace(transform=transform)

@@ -104,7 +104,9 @@ def _receive(channel: socket.socket) -> Any:
             left = left[count:]
         return buffer
 
-    head, *buffers = map(read, read(8 * read(8).view(np.int64)[0]).view(np.int64))
+    [count] = read(8).view(np.int64)
+    sizes = read(8 * count).view(np.int64)
+    head, *buffers = map(read, sizes)
     return pickle.loads(head, buffers=buffers)
 
 
