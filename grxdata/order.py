@@ -4,9 +4,7 @@ import numpy as np
 
 from grxdata.running.draws import derive_key, random_bits
 
-# Both values are part of the order that a seed gives.
-SORTED_UP_TO = 1 << 14
-_FEISTEL_ROUNDS = 6
+SORTED_UP_TO = 1 << 14  # part of the order that a seed gives
 
 
 class Order:
@@ -58,7 +56,8 @@ class Shuffle(Order):
         low = (numbers & ((1 << bits) - 1)).astype(np.uint32)
         high = (numbers >> bits).astype(np.uint32)
         high_base = ((self.length - 1) >> bits) + 1
-        round_keys = random_bits(self._key, np.arange(_FEISTEL_ROUNDS)).astype(np.uint32)
+        rounds = 6 if self._original else 8  # six leave neighbours related, by up to 2%
+        round_keys = random_bits(self._key, np.arange(rounds)).astype(np.uint32)
         for low_key, high_key in round_keys.reshape(-1, 2):
             low ^= self._hash(high, low_key) >> (32 - bits)
             high += self._hash(low, high_key) >> 1
