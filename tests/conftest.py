@@ -48,9 +48,29 @@ def archive(tmp_path, arrays, save):
     return tmp_path / "data.npz"
 
 
+def started_by(method):
+    before = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method(method, force=True)
+    yield method
+    multiprocessing.set_start_method(before, force=True)
+
+
 @pytest.fixture(params=multiprocessing.get_all_start_methods())
 def start_method(request):
-    before = multiprocessing.get_start_method(allow_none=True)
-    multiprocessing.set_start_method(request.param, force=True)
-    yield request.param
-    multiprocessing.set_start_method(before, force=True)
+    yield from started_by(request.param)
+
+
+@pytest.fixture
+def fork():
+    """For tests that give workers a lambda or a closure, or start very many of them."""
+    yield from started_by("fork")
+
+
+@pytest.fixture(params=["threads", *multiprocessing.get_all_start_methods()])
+def pool(request):
+    """A loader's options for two workers of each kind."""
+    if request.param == "threads":
+        yield {"num_threads": 2}
+    else:
+        for _ in started_by(request.param):
+            yield {"num_workers": 2}

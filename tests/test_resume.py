@@ -1,11 +1,20 @@
 import json
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 from reference import ROOT, Samples, joined, order_of
 
 import grxdata as gx
@@ -90,21 +99,23 @@ def test_fewer_samples_left_than_ranks():
 
 
 @pytest.mark.parametrize(
-    ("change", "message"),
+    ("change", "error", "message"),
     [
-        ({"version": 2}, "version is 2"),
-        ({"dataset_length": 11}, "dataset_length is 11"),
-        ({"order": "sequential"}, "order is 'sequential'"),
-        ({"position": 10}, "position 10"),
-        ({"epoch": "1"}, "epoch"),
-        ({"seed": None}, "seed"),
+        pytest.param({"version": 2}, ValueError, "version is 2", id="version"),
+        pytest.param({"dataset_length": 11}, ValueError, "dataset_length is 11", id="length"),
+        pytest.param({"order": "sequential"}, ValueError, "order is 'sequential'", id="order"),
+        pytest.param({"position": 10}, ValueError, "position 10", id="position"),
+        pytest.param({"epoch": "1"}, TypeError, "epoch", id="epoch"),
+        pytest.param({"seed": None}, TypeError, "seed", id="seed"),
+        pytest.param({"next_epoch": -1}, ValueError, "next_epoch", id="next_epoch"),
+        pytest.param({"steps": {}}, ValueError, "dataset_length is None", id="steps"),
     ],
 )
-def test_a_foreign_state_is_refused_and_changes_nothing(change, message):
+def test_a_foreign_state_is_refused_and_changes_nothing(change, error, message):
     loader = loader_of(seed=5)
     list(loader.steps(2))
     before = loader.state_dict()
-    with pytest.raises((TypeError, ValueError), match=message):
+    with pytest.raises(error, match=message):
         loader.load_state_dict({**loader_of().state_dict(), **change})
     with pytest.raises(TypeError, match="must be a dict"):
         loader.load_state_dict(json.dumps(before))
@@ -199,5 +210,152 @@ class Job(RuleBasedStateMachine):
         self.fresh = True
 
 
-TestJob = Job.TestCase
-TestJob.settings = settings(max_examples=60, stateful_step_count=15)
+def test_a_job_that_restarts_in_new_shapes(fork):
+    run_state_machine_as_test(Job, settings=settings(max_examples=60, stateful_step_count=15))
+
+
+@dataclass(eq=False)
+class Place:
+    """The model of one pass."""
+
+    epoch: int
+    length: int
+    position: int = 0
+    failed: bool = False
+
+    def skip_what_failed(self, batch_size):
+        self.position = min(self.length, self.position + batch_size * self.failed)
+        self.failed = False
+
+    @property
+    def left(self):
+        return self.length - self.position
+
+    def coming(self):
+        return order_of(self.length, self.epoch, seed=0)[self.position :]
+
+
+class Session(RuleBasedStateMachine):
+    """One loader in a notebook: peeks, nested loops, steps(), caught errors and new samples."""
+
+    @initialize(n=st.integers(5, 12), size=st.integers(1, 3), threads=st.sampled_from([0, 0, 1]))
+    def start(self, n, size, threads):
+        self.dataset, self.size, self.broken = Samples(n, self.read), size, None
+        self.loader = DataLoader(self.dataset, size, seed=0, num_threads=threads)
+        self.threads, self.next_epoch = threads, 0
+        self.loops = []  # the open ones, outermost first, as (iterator, place)
+        self.last = self.stepping = None
+
+    def teardown(self):
+        for batches, _ in getattr(self, "loops", ()):
+            batches.close()
+
+    def read(self, index):
+        if index == self.broken:
+            raise self.error
+        return index
+
+    def new_place(self):
+        self.next_epoch += 1
+        return Place(self.next_epoch - 1, len(self.dataset))
+
+    def take(self, batches, place):
+        place.skip_what_failed(self.size)
+        want = place.coming()[: self.size]
+        assert joined(islice(batches, 1)) == want
+        place.position += len(want)
+        self.last = place if want else self.last
+
+    def described(self):
+        """The pass that a state should describe, if any."""
+        places = [self.last, *(place for _, place in self.loops)]
+        return next((place for place in reversed(places) if place and place.left), None)
+
+    def steps_place(self):
+        place = self.stepping or self.described()
+        if place:
+            place.skip_what_failed(self.size)
+        self.stepping = replace(place) if place and place.left else self.new_place()
+        return self.stepping
+
+    @rule(count=st.sampled_from([1, 1, 2, 99]))
+    def peek_or_evaluate(self, count):
+        batches, place = iter(self.loader), self.new_place()
+        for _ in range(min(count, place.length)):
+            self.take(batches, place)
+
+    @precondition(lambda self: len(self.loops) < 3)
+    @rule()
+    def enter_a_loop(self):
+        self.loops.append((iter(self.loader), self.new_place()))
+        for _ in range(2):  # after one batch, it could be taken for a peek
+            self.take(*self.loops[-1])
+
+    @precondition(lambda self: self.loops)
+    @rule()
+    def go_on(self):
+        self.take(*self.loops[-1])
+
+    @precondition(lambda self: self.loops)
+    @rule()
+    def break_out(self):
+        self.loops.pop()
+
+    @rule(count=st.integers(1, 9))
+    def take_steps(self, count):
+        steps = self.loader.steps(count)
+        for _ in range(count):
+            self.take(steps, self.steps_place())
+        assert list(steps) == []
+
+    @precondition(lambda self: not self.threads)  # which have read ahead
+    @rule(in_loop=st.booleans(), ctrl_c=st.booleans())
+    def catch_an_error(self, in_loop, ctrl_c):
+        if in_loop and self.loops:
+            batches, place = self.loops[-1]
+            place.skip_what_failed(self.size)
+        else:
+            batches, place = self.loader.steps(), self.steps_place()
+            self.last = place
+        if place.left:
+            self.broken = place.coming()[0]
+            self.error = KeyboardInterrupt if ctrl_c else OSError
+            with pytest.raises(KeyboardInterrupt if ctrl_c else gx.SampleError):
+                next(batches)
+            self.broken, place.failed = None, not ctrl_c
+        if place is self.stepping:
+            batches.close()
+
+    @rule()
+    def grow(self):
+        self.dataset.length += 1
+
+    @rule(i=st.integers(0, 1))
+    def look_at_a_batch(self, i):
+        want = Place(self.next_epoch, len(self.dataset), i * self.size).coming()
+        assert self.loader.batch(i).tolist() == want[: self.size]
+
+    @invariant()
+    def the_state_is_the_right_pass_s(self):
+        want = self.described() or Place(self.next_epoch, 0)
+        assert place(self.loader) == (want.epoch, want.position)
+
+    @invariant()
+    def a_restored_loader_goes_on_as_this_one_or_refuses(self):
+        state, n = json.loads(json.dumps(self.loader.state_dict())), len(self.dataset)
+        described, stepping = self.described(), self.stepping or self.described()
+        other = DataLoader(Samples(n, int), self.size)
+        if any(p and p.left and p.position and p.length != n for p in (described, stepping)):
+            with pytest.raises(ValueError, match="dataset_length"):
+                other.load_state_dict(state)
+            return
+        fresh = [Place(self.next_epoch + later, n).coming() for later in range(2)]
+        for first, begin in (described, lambda: chain(other, other)), (stepping, other.steps):
+            other.load_state_dict(state)
+            rest = replace(first, length=n).coming() if first and first.left else fresh[0]
+            want = rest + fresh[rest is fresh[0]]
+            assert joined(islice(begin(), len(want)))[: len(want)] == want
+
+
+def test_a_session_with_peeks_nested_loops_errors_and_growth():
+    run_state_machine_as_test(Session, settings=settings(max_examples=120, stateful_step_count=20))

@@ -36,10 +36,14 @@ class Cursor:
     def position(self) -> int:
         return self.schedule.edge(self.step) if self.step else self.start
 
+    @property
+    def over(self) -> bool:
+        return self.step >= self.steps
+
     def has_more(self) -> bool:
         """Step over a batch that has failed, and tell whether any is left."""
         self.step, self.failed = self.step + self.failed, False
-        return self.step < self.steps
+        return not self.over
 
 
 class Progress:
@@ -54,12 +58,10 @@ class Progress:
 
     def begin(self, n: int, by_steps: bool, schedule: Callable[[Order, int], Schedule]) -> Cursor:
         """The cursor of a new pass: at a restored place, where steps() left off, or a new epoch."""
-        sampler, last = self.sampler, self.last
-        current = last and self._current()
-        place = self.restored
+        sampler, last, place = self.sampler, self.last, self.restored
         if by_steps:
-            going = (self.stepping, self.restored, current)
-            place = next((cursor for cursor in going if cursor and cursor.has_more()), None)
+            place = self.stepping or self.restored or self._current()
+            place = place if place and place.has_more() else None
         if place:
             cursor = Cursor(place.epoch, place.dataset_length, place.order, place.position)
         else:
@@ -73,22 +75,24 @@ class Progress:
                 "the last pass over this shuffled shard stopped early, so this rank may be ahead "
                 "of the others; call loader.set_epoch(epoch) on every rank, and peek with batch(0)"
             )
-        # An open pass that a whole loop has already gone by is taken to be left for good.
-        if last and current and current.open and (current is last or last.step == 1):
-            cursor.outer = current
+        if by_steps and self.stepping:
+            self.stepping.open = False  # whoever holds it will follow this one
+        cursor.outer, self.last, self.restored = last and self._open_pass(), cursor, None
         self.next_epoch += place is None
-        self.restored = None if place is self.restored else self.restored
         self.stepping = cursor if by_steps else self.stepping
-        self.last = cursor
+        return cursor
+
+    def _open_pass(self) -> Cursor | None:
+        """The innermost pass that may yet go on. One overtaken after a single batch was a peek."""
+        cursor, overtaken = self.last, False
+        while cursor and (cursor.over or not cursor.open or (overtaken and cursor.step == 1)):
+            overtaken |= cursor.step > 1
+            cursor = cursor.outer
         return cursor
 
     def _current(self) -> Cursor | None:
-        """The unfinished pass that gave the last batch or, if that is over, that it interrupted."""
-        cursor = self.last
-        if cursor and cursor.outer and not (cursor.open and cursor.step < cursor.steps):
-            only_a_peek = cursor.outer.step == 1 and cursor.step > 1
-            cursor = cursor.outer if cursor.outer.open and not only_a_peek else cursor
-        return cursor if cursor and cursor.step < cursor.steps else None
+        """The pass that a state describes: an open one, or else the last if it stopped early."""
+        return self._open_pass() or (self.last if self.last and not self.last.over else None)
 
     def peek(self, n: int, epoch: int | None) -> Cursor:
         """The start of `epoch`, by default the next pass's, in the order that its pass has."""
@@ -110,8 +114,8 @@ class Progress:
         state = {"version": STATE_VERSION, "seed": self.seed, **self._record(cursor, n)}
         if cursor and self.next_epoch != cursor.epoch + 1:
             state["next_epoch"] = self.next_epoch
-        if stepping and stepping is not cursor and stepping.step < stepping.steps:
-            state["steps"] = self._record(stepping, n)
+        if stepping and stepping is not cursor and (cursor or not stepping.over):
+            state["steps"] = self._record(None if stepping.over else stepping, n)
         return state
 
     def _record(self, cursor: Cursor | None, n: int) -> dict[str, Any]:
@@ -130,21 +134,25 @@ class Progress:
             raise TypeError(f"state must be a dict from state_dict(), got {type(state).__name__}")
         _require(state, "version", STATE_VERSION)
         seed = whole_number("the state's seed", state.get("seed"))
-        stepping = self._cursor(state["steps"], seed, n) if "steps" in state else None
-        cursor = self._cursor(state, seed, n)
-        following = state.get("next_epoch", state["epoch"] + 1) if cursor else state["epoch"]
-        self.next_epoch = whole_number("the state's next_epoch", following)
-        self.seed, self.seed_given = seed, True
-        self.restored, self.last, self.stepping = cursor, cursor, stepping
+        epoch = whole_number("the state's epoch", state.get("epoch"))
+        following = state.get("next_epoch", epoch + bool(state.get("position")))
+        following = whole_number("the state's next_epoch", following)
+        stepping = self._cursor(state["steps"], seed, n, following) if "steps" in state else None
+        cursor = self._cursor(state, seed, n, following)
+        self.seed, self.seed_given, self.next_epoch = seed, True, following
+        self.restored = self.last = None if cursor.over else cursor
+        self.stepping = stepping
 
-    def _cursor(self, record: Mapping[str, Any], seed: int, n: int) -> Cursor | None:
-        """The place that `record` stands for, or None at the start of an epoch."""
+    def _cursor(self, record: Mapping[str, Any], seed: int, n: int, following: int) -> Cursor:
+        """The place that `record` stands for. It is `over` if a new epoch comes next."""
         _require(record, "dataset_length", n)
         epoch = whole_number("the state's epoch", record.get("epoch"))
         position = whole_number("the state's position", record.get("position"))
         if not position:
             _require(record, "order", self.sampler.name)
-            return None
+            if epoch == following:
+                return Cursor(epoch, n, Order(0), steps=0)
+            return Cursor(epoch, n, self.sampler.order(n, seed, epoch))
         order = self.sampler.order(n, seed, epoch)
         if isinstance(order, Shuffle) and record.get("order") == "shuffled":
             order = Shuffle(n, seed, epoch, original=True)
