@@ -1,10 +1,12 @@
 import io
 import os
 import pickle
+import re
 import subprocess
 import sys
 import tracemalloc
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -52,7 +54,9 @@ def copies(cache):
 
 @both
 @pytest.mark.parametrize(
-    "compression", [0, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]
+    "compression",
+    [0, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA],
+    ids=["stored", "deflated", "bzip2", "lzma"],
 )
 @pytest.mark.parametrize(
     "members",
@@ -66,6 +70,7 @@ def copies(cache):
         {"data\\x.npy": npy(X)},
         {"d/x.npy": npy(X), "__MACOSX/d/._x.npy": b"\0\5\26\7", "d/._x.npy": b"", ".DS_Store": b""},
     ],
+    ids=["npy 1", "npy 2", "npy 3", "fortran", "big-endian", "folder", "windows", "macos"],
 )
 def test_archives_as_people_make_them(members, compression, lazy, tmp_path):
     (folder := tmp_path / "données [é]").mkdir()
@@ -98,12 +103,18 @@ def test_empty_splits(lazy, tmp_path, save):
 
 @both
 def test_objects_are_refused_by_name_and_other_members_open(lazy, tmp_path, save):
-    save(tmp_path / "a.npz", x=X, meta=np.array([{}] * 4), count=3)
+    save(tmp_path / "a.npz", x=X, meta=np.array([{}] * 4))
     with pytest.raises(ArchiveError, match=r"'meta'.*pickled"):
         read(tmp_path / "a.npz", lazy)
-    with pytest.raises(ArchiveError, match=r"\['count'\] .* one value each.*keys="):
-        read(tmp_path / "a.npz", lazy, ["x", "count"])
     assert_same(read(tmp_path / "a.npz", lazy, "x"), {"x": X})
+
+
+@both
+@pytest.mark.parametrize("keys", [None, ["count"]], ids=["beside an array", "alone"])
+def test_a_0_d_member_is_named(keys, lazy, tmp_path, save):
+    save(tmp_path / "a.npz", x=X, count=3)
+    with pytest.raises(ArchiveError, match=r"\['count'\] .* one value each.*keys="):
+        read(tmp_path / "a.npz", lazy, keys)
 
 
 @both
@@ -118,6 +129,7 @@ def test_objects_are_refused_by_name_and_other_members_open(lazy, tmp_path, save
         (lambda data: b"", "empty"),
         (lambda data: b"a,b\n1,2\n", "not a zip"),
     ],
+    ids=["truncated", "flipped bit", "web page", "lfs pointer", "npy", "empty", "csv"],
 )
 def test_bad_files_name_their_cause(damage, message, lazy, archive, cache):
     archive.write_bytes(content := damage(archive.read_bytes()))
@@ -136,6 +148,7 @@ def test_bad_files_name_their_cause(damage, message, lazy, archive, cache):
         ({"inner.npz": b"PK"}, r"no \.npy arrays, only \['inner\.npz'\]"),
         ({"d/x.npy": npy(X), "d\\x.npy": npy(X)}, "repeated"),
     ],
+    ids=["huge shape", "unknown version", "huge header", "nested", "repeated"],
 )
 def test_bad_members_name_their_cause(members, message, lazy, tmp_path):
     with pytest.raises(ArchiveError, match=message):
@@ -160,6 +173,48 @@ def test_sizes_beyond_memory_or_disk_are_refused_up_front(tmp_path, cache):
     with pytest.raises(ArchiveError, match="ends after"):
         read(claiming(tmp_path / "b.npz", 10**6), lazy=True)
     assert not copies(cache)
+
+
+@pytest.fixture
+def container():
+    """A memory cgroup of 200 MB. It lies inside this process's own, whose limits still apply."""
+    lines = Path("/proc/self/cgroup").read_text() if sys.platform == "linux" else ""
+    for version_1, ours in re.findall(r"^\d+:(memory)?:/(.*)", lines, re.M)[:1]:
+        group = Path("/sys/fs/cgroup", version_1, ours, f"grxdata-test-{os.getpid()}")
+        limit = group / ("memory.limit_in_bytes" if version_1 else "memory.max")
+        if (group.parent / limit.name).exists() and os.access(group.parent, os.W_OK):
+            group.mkdir()
+            try:
+                if limit.exists():
+                    limit.write_text("200000000")
+                    yield group
+                    return
+            finally:
+                group.rmdir()
+    pytest.skip("cannot make a memory cgroup here")
+
+
+@pytest.mark.parametrize(
+    ("code", "advice"),
+    [
+        pytest.param("gx.ArrayDataset.from_npz(path)", "lazily", id="from_npz"),
+        pytest.param(
+            "gx.DataLoader(np.broadcast_to(1.0, (40_000, 1000)), preload=True)",
+            "preload=False",
+            id="preload",
+        ),
+    ],
+)
+def test_what_fits_the_host_but_not_the_container_is_refused(code, advice, container, tmp_path):
+    with (
+        zipfile.ZipFile(tmp_path / "a.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+        archive.open("x.npy", "w") as member,
+    ):
+        np.lib.format.write_array(member, np.broadcast_to(np.uint8(0), 250_000_000))
+    enter = f"import os; open('{container}/cgroup.procs', 'w').write(str(os.getpid()))"
+    start = f"import numpy as np, grxdata as gx; path = '{tmp_path}/a.npz'"
+    result = python("-c", "\n".join([enter, start, code]), check=False)
+    assert result.returncode == 1 and re.search(f"MemoryError: .*{advice}", result.stderr)
 
 
 edits = st.tuples(st.floats(0, 1, exclude_max=True), st.integers(0, 4), st.binary(max_size=4))
