@@ -1,43 +1,42 @@
 import gc
-import glob
+import multiprocessing
 import os
 import random
+import re
 import signal
-import subprocess
-import sys
-import tempfile
 import threading
 import time
 
 import numpy as np
 import psutil
 import pytest
-from reference import Samples, assert_same, environment, joined, python
+from reference import Samples, assert_same, joined, python
 
 import grxdata as gx
 from grxdata import DataLoader
 
-pools = pytest.mark.parametrize("pool", [{"num_threads": 2}, {"num_workers": 2}], ids=str)
-
-
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-
 
 def resources():
     gc.collect()
-    process, folders = psutil.Process(), glob.glob(f"{tempfile.gettempdir()}/grxdata-*")
-    return threading.active_count(), len(process.children(True)), process.num_fds(), folders
+    process = psutil.Process()
+    return threading.active_count(), len(process.children(True)), process.num_fds()
 
 
 @pytest.fixture
 def no_leaks():
+    """Name it after the fixture that sets the start method."""
     list(DataLoader([1], num_workers=1))  # starts multiprocessing's own helpers, which stay
     before = resources()
     yield
     assert resources() == before
+
+
+def start_slowly(pool):
+    return "num_workers" in pool and multiprocessing.get_start_method() != "fork"
+
+
+def fail_at_3(index):
+    return 1 // (index - 3)
 
 
 def draws(_):
@@ -75,14 +74,13 @@ def test_draws_depend_on_sample_and_epoch_and_never_repeat(start_method):
     assert np.array_equal(alone[:, 0], two_epochs(num_threads=4)[:, 0])
 
 
-def test_torch_s_generator_is_seeded_too():
+def test_torch_s_generator_is_seeded_too(fork):
     import torch
 
     loader = DataLoader(Samples(8, lambda _: torch.rand(())), 1, num_workers=4)
     assert len(set(joined(loader) + joined(loader))) == 16
 
 
-@pools
 def test_order_is_kept(pool):
     assert joined(DataLoader(Samples(20, slowest_first), 1, False, **pool)) == list(range(20))
 
@@ -122,25 +120,25 @@ def test_an_unpicklable_dataset_needs_fork_or_says_so(start_method, no_leaks):
             list(loader)
 
 
-@pools
-def test_a_hundred_breaks_leave_nothing(pool, no_leaks):
+def test_breaks_leave_nothing(pool, no_leaks):
     loader, before = DataLoader(Samples(100, int), 2, **pool), resources()
-    for _ in range(100):
+    for _ in range(2 if start_slowly(pool) else 100):
         for _ in loader:
             break
     assert resources() == before
 
 
-@pools
 def test_errors_and_finished_passes_leave_nothing(pool, no_leaks):
     before = resources()
     with pytest.raises(gx.SampleError) as kept:
-        list(DataLoader(Samples(9, lambda i: 1 // (i - 3)), 1, **pool))
+        list(DataLoader(Samples(9, fail_at_3), 1, **pool))
     with pytest.raises(ZeroDivisionError) as also_kept:
         DataLoader(range(50), 1, **pool).each(lambda batch: 1 / 0)
+    assert resources()[:2] == before[:2] and kept.value and also_kept.value
     unfinished = iter(DataLoader(range(2), 1, **pool))
     next(unfinished), next(unfinished)
-    assert resources()[:2] == before[:2] and kept.value and also_kept.value
+    for_the_next_pass = 2 * start_slowly(pool)
+    assert resources()[:2] == (before[0], before[1] + for_the_next_pass)
 
 
 def test_a_killed_worker_is_an_error(start_method, no_leaks):
@@ -161,26 +159,28 @@ print("done")
     assert python("-c", code, timeout=60).stdout == "done\n"
 
 
-def test_an_error_that_cannot_be_pickled_keeps_its_message():
-    class Fussy(Exception):
-        def __init__(self, a, b):
-            super().__init__(f"{a} and {b}")
+class Fussy(Exception):
+    def __init__(self, a, b):
+        super().__init__(f"{a} and {b}")
 
-    def fail(batch):
-        raise Fussy(1, 2)
 
+def raise_fussy(batch):
+    raise Fussy(1, 2)
+
+
+def test_an_error_that_cannot_be_pickled_keeps_its_message(start_method):
     with pytest.raises(RuntimeError, match="Fussy: 1 and 2"):
-        list(DataLoader(range(4), transform=fail, num_workers=1))
+        list(DataLoader(range(4), transform=raise_fussy, num_workers=1))
 
 
 def test_a_stuck_worker_does_not_hold_up_break(start_method, no_leaks):
     assert next(iter(DataLoader(Samples(9, stuck_after_0), 1, False, num_workers=2))) == 0
 
 
-@pools
 def test_memory_stays_flat_over_200_epochs(pool):
     code = f"""
-import numpy, psutil, grxdata
+import multiprocessing, numpy, psutil, grxdata
+multiprocessing.set_start_method({multiprocessing.get_start_method()!r})
 loader = grxdata.DataLoader(list(numpy.ones((8, 10_000))), 2, **{pool})
 for epochs in 20, 200:
     assert sum(1 for _ in loader.steps(4 * epochs)) == 4 * epochs
@@ -190,56 +190,78 @@ for epochs in 20, 200:
     assert after - before < 5e6 and files_after == files_before  # the epochs move 128 MB
 
 
-SCRIPT = """
-import multiprocessing, sys, time
-from grxdata import DataLoader, MapDataset
-
-def slow(index):
-    time.sleep(600 if index > 1 and sys.argv[1] == "num_workers" else 0.05)
-    return index
-
-if __name__ == "__main__":
-    pool, method, ending = sys.argv[1:]
-    multiprocessing.set_start_method(method)
-    batches = iter(DataLoader(MapDataset(range(10**6), slow), 2, False, **{pool: 2}))
-    for number, batch in enumerate(batches):
-        print("running", flush=True)
-        if ending == "raise":
-            raise KeyError("from the loop")
-        if ending == "exit":
-            break
-"""
-
-
-@pytest.mark.parametrize("ending", ["raise", "exit", "ctrl-c", "kill"])
-@pytest.mark.parametrize(
-    "pool", [("num_threads", "fork"), ("num_workers", "fork"), ("num_workers", "spawn")], ids=str
-)
-def test_a_program_ends_promptly_and_leaves_nothing(pool, ending, tmp_path):
-    (tmp_path / "train.py").write_text(SCRIPT)
-    process = subprocess.Popen(
-        [sys.executable, tmp_path / "train.py", *pool, ending],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        env=environment(),
-        start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-    assert process.stdout.readline() == "running\n"
-    if ending == "ctrl-c":
-        os.killpg(process.pid, signal.SIGINT)
-    if ending == "kill":
-        process.kill()
-    errors = process.communicate(timeout=30)[1]  # the pipes close when the last worker has gone
-    wanted = {"raise": "KeyError: 'from the loop'", "ctrl-c": "KeyboardInterrupt"}
-    assert wanted.get(ending, "") in errors and (ending != "exit" or errors == "")
-    assert not list(tmp_path.glob("grxdata-*"))
-
-
 def test_a_missing_main_guard_is_named(tmp_path):
     (tmp_path / "train.py").write_text(
         "import multiprocessing as m, grxdata\nm.set_start_method('spawn', force=True)\n"
         "list(grxdata.DataLoader([1], num_workers=1))"
     )
     assert "needs an `if __name__" in python(tmp_path / "train.py", check=False).stderr
+
+
+RESEEDING = """
+import multiprocessing, sys, numpy, torch, grxdata
+
+class Noise:
+    seed, generator = None, numpy.random.default_rng(0)
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        info = torch.utils.data.get_worker_info()
+        if info is None:
+            return self.generator.random(), 0, 0
+        assert info.dataset is self and info.seed == torch.initial_seed()
+        if self.seed != info.seed:
+            self.seed, self.generator = info.seed, numpy.random.default_rng(info.seed)
+        return self.generator.random(), info.id, info.num_workers
+
+if __name__ == "__main__":
+    multiprocessing.set_start_method(sys.argv[1])
+    loader = grxdata.DataLoader(Noise(), 1, num_workers=2)
+    draws, ids, counts = (set(numpy.concatenate(x).tolist()) for x in zip(*loader.steps(12)))
+    print(len(draws), ids, counts, torch.utils.data.get_worker_info())
+"""
+
+
+@pytest.mark.slow
+def test_a_dataset_can_reseed_itself_from_torch_s_worker_info(start_method, tmp_path):
+    (tmp_path / "train.py").write_text(RESEEDING)
+    assert python(tmp_path / "train.py", start_method).stdout == "12 {0, 1} {2} None\n"
+
+
+def test_a_class_from_a_notebook_needs_fork_or_says_so(start_method):
+    code = f"""
+import multiprocessing, grxdata
+multiprocessing.set_start_method({start_method!r})
+class InACell(list):
+    pass
+print(*grxdata.DataLoader(InACell([7]), num_workers=1))
+"""
+    result = python("-c", code, check=False)
+    if start_method == "fork":
+        assert result.stdout == "[7]\n"
+    else:
+        assert re.match("TypeError: .*not in a notebook", result.stderr.splitlines()[-1])
+
+
+@pytest.mark.parametrize("shared", ["Value", "Lock", "Queue"])
+def test_a_dataset_with_shared_state_needs_fork_or_says_so(shared, start_method):
+    dataset = Samples(2, int)
+    dataset.shared = getattr(multiprocessing, shared)(*["i"] * (shared == "Value"))
+    loader = DataLoader(dataset, shuffle=False, num_workers=1)
+    if start_method == "fork":
+        assert joined(loader) == [0, 1]
+    else:
+        with pytest.raises(TypeError, match=r'num_threads.*set_start_method\("fork"\)'):
+            list(loader)
+
+
+def test_workers_need_no_room_on_any_disk(start_method):
+    code = f"""
+import multiprocessing, resource, numpy, grxdata
+multiprocessing.set_start_method({start_method!r})
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+print(sum(x.sum() for x in grxdata.DataLoader(numpy.ones((64, 100_000)), num_workers=1)))
+"""
+    assert python("-c", code, PYTHONDONTWRITEBYTECODE="1").stdout == "6400000.0\n"

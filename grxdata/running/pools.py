@@ -1,6 +1,5 @@
 """Starting and stopping workers. Each is sent jobs, and answers `(error, block)` for each."""
 
-import multiprocessing
 import multiprocessing.util
 import threading
 from queue import SimpleQueue
@@ -23,8 +22,7 @@ class Pool:
         self._workers: list[Any] = []
         # Unlike atexit, this also runs when a multiprocessing.Process ends, before it waits for
         # its children, and it never runs in a forked copy.
-        arguments = self._workers, threading.current_thread()
-        self.close = multiprocessing.util.Finalize(self, _stop, arguments, exitpriority=0)
+        self.close = multiprocessing.util.Finalize(self, _stop, [self._workers], exitpriority=0)
 
     def begin(self, recipe: Recipe) -> list[Any]:
         message = packed_recipe(recipe) if self.worth_keeping else None
@@ -39,10 +37,12 @@ class Pool:
         return self._workers
 
 
-def _stop(workers: list[Any], owner: threading.Thread) -> None:
-    exiting = multiprocessing.util.is_exiting()
-    if exiting and not owner.daemon and owner is not threading.current_thread():
-        owner.join()  # Python would wait for it anyway, and it may still be training
+def _stop(workers: list[Any]) -> None:
+    if multiprocessing.util.is_exiting() and threading.current_thread() is threading.main_thread():
+        # An older Python's child process gets here before it waits for its threads, which may
+        # still be training. Do as newer ones do: wait first, then close the pools made meanwhile.
+        threading._shutdown()  # type: ignore[attr-defined]
+        multiprocessing.util._run_finalizers(0)  # type: ignore[attr-defined]
     for worker in workers:
         worker.stop()
     for worker in workers:
