@@ -1,3 +1,4 @@
+import functools
 import socket
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from reference import environment, joined, order_of
 
 from grxdata import DataLoader, MapDataset, rng
+from grxdata.testing import check_shards
 
 
 def shards(n, batch_size, ranks, **options):
@@ -17,12 +19,16 @@ def shards(n, batch_size, ranks, **options):
     return [DataLoader(data, batch_size, seed=0, shard=(r, ranks), **options) for r in range(ranks)]
 
 
+@pytest.mark.parametrize("pool", [{}, {"num_threads": 1}], ids=["alone", "threads"])
+def test_the_laws_of_shards_hold(pool):
+    check_shards(functools.partial(DataLoader, **pool), timeout=120)
+
+
 @given(st.integers(1, 60), st.integers(1, 5), st.integers(1, 8))
-@example(10, 2, 3)
-@example(7, 2, 3)
-@example(3, 2, 7)
-@example(50_001, 8, 1024)
-def test_ranks_take_equal_steps_and_each_sample_once(n, batch_size, ranks):
+@example(n=10, batch_size=2, ranks=3).via("one sample left over")
+@example(n=3, batch_size=2, ranks=7).via("fewer samples than ranks")
+@example(n=50_001, batch_size=8, ranks=1024).via("a large job")
+def test_any_number_of_ranks_is_served_or_refused_and_can_be_padded(n, batch_size, ranks):
     if n < ranks or (batch_size == 1 and n % ranks):
         with pytest.raises(ValueError, match="pad_last=True or drop_last=True"):
             shards(n, batch_size, ranks)
