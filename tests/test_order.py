@@ -1,3 +1,4 @@
+import math
 import zlib
 
 import numpy as np
@@ -7,6 +8,13 @@ from reference import Samples, joined, order_of
 
 import grxdata as gx
 from grxdata import DataLoader, WeightedSampler
+
+
+def assert_uniform(counts, cells):
+    """Chi-squared is within five standard deviations of its mean."""
+    counts = np.append(list(counts), [0] * (cells - len(counts)))
+    chi_squared = ((counts - counts.mean()) ** 2 / counts.mean()).sum()
+    assert abs(chi_squared - (cells - 1)) < 5 * math.sqrt(2 * (cells - 1))
 
 
 def test_what_a_seed_gives_never_changes():
@@ -36,6 +44,11 @@ def test_what_a_seed_gives_never_changes():
         "split": [1, 0, 4, 2],
         "augmented": 3936599262,
     }
+
+
+def test_weighted_draws_are_independent():
+    drawn = np.array(order_of(8, seed=0, sampler=WeightedSampler(np.ones(8), 20_000)))
+    assert_uniform(np.bincount(drawn[::2] * 8 + drawn[1::2]), 64)
 
 
 def test_weighted_sampler_follows_its_weights_and_shards():

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -39,6 +40,7 @@ def run(tmp_path_factory):
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         ) as script:
             try:
+                assert select.select([script.stdout], [], [], 60)[0]
                 word, trainer = script.stdout.readline().split()
                 assert word == b"running"
                 if ending in SIGNALS:
