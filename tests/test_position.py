@@ -102,15 +102,21 @@ def test_loops_side_by_side_each_give_a_whole_epoch():
 
 
 @interruptions
-@pytest.mark.parametrize("done", [3, 10], ids=["mid-epoch", "at an epoch's end"])
-def test_steps_keeps_its_place_and_so_does_a_restored_loader(interrupt, done):
+def test_steps_keeps_its_place_and_so_does_a_restored_loader(interrupt):
     loader = loader_of()
-    seen = joined(loader.steps(done))
+    seen = joined(loader.steps(3))
     interrupt(loader)
     other = restored(loader)
-    later = joined(loader.steps(20 - done))
-    assert (seen + later)[:20] == epoch(0) and sorted(later[-20:]) == list(range(20))
-    assert joined(other.steps(20 - done)) == later and joined(other) == joined(loader)
+    later = joined(loader.steps(17))
+    assert seen + later[:14] == epoch(0) and sorted(later[14:]) == list(range(20))
+    assert joined(other.steps(17)) == later and joined(other) == joined(loader)
+
+
+def test_between_epochs_steps_goes_on_from_the_last_batch():
+    loader = loader_of()
+    seen = joined([*loader.steps(10), next(iter(loader))])
+    assert joined(restored(loader).steps(9)) == epoch(1)[2:]
+    assert seen + joined(loader.steps(9)) == epoch(0) + epoch(1)
 
 
 @interruptions

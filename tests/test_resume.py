@@ -256,6 +256,7 @@ class Session(RuleBasedStateMachine):
         return index
 
     def new_place(self):
+        self.stepping = self.stepping if self.stepping and self.stepping.left else None
         self.next_epoch += 1
         return Place(self.next_epoch - 1, len(self.dataset))
 
@@ -323,6 +324,8 @@ class Session(RuleBasedStateMachine):
             with pytest.raises(KeyboardInterrupt if ctrl_c else gx.SampleError):
                 next(batches)
             self.broken, place.failed = None, not ctrl_c
+        else:
+            assert list(batches) == []
         if place is self.stepping:
             batches.close()
 

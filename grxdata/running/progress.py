@@ -79,7 +79,8 @@ class Progress:
             self.stepping.open = False  # whoever holds it will follow this one
         cursor.outer, self.last, self.restored = last and self._open_pass(), cursor, None
         self.next_epoch += place is None
-        self.stepping = cursor if by_steps else self.stepping
+        if by_steps or (not place and self.stepping and self.stepping.over):
+            self.stepping = cursor if by_steps else None  # between epochs, it has no place to keep
         return cursor
 
     def _open_pass(self) -> Cursor | None:
