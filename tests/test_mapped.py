@@ -154,7 +154,8 @@ def test_a_half_written_archive_is_an_error(archive):
 def test_a_harmless_change_is_no_error(change, archive, arrays):
     dataset = ArrayDataset.from_npz(archive, "train_images", lazy=True)
     change(archive)
-    assert np.array_equal(dataset[19]["train_images"], arrays["train_images"][19])
+    for reader in dataset, pickle.loads(pickle.dumps(dataset)):
+        assert np.array_equal(reader[19]["train_images"], arrays["train_images"][19])
 
 
 def test_the_same_array_at_another_offset_is_a_change(tmp_path):
@@ -242,3 +243,10 @@ def test_a_writable_memmap_may_be_written(tmp_path):
     mapped[:] = 1, 2, 3, 4
     mapped.flush()
     assert joined(loader) == joined(pickle.loads(pickle.dumps(loader))) == [4, 1]
+
+
+def test_a_copy_on_write_memmap_reaches_workers_with_its_edits(start_method, tmp_path):
+    np.save(tmp_path / "x.npy", np.arange(3))
+    mapped = np.load(tmp_path / "x.npy", mmap_mode="c")
+    mapped[0] = 7
+    assert joined(DataLoader(mapped, shuffle=False, num_workers=1)) == [7, 1, 2]

@@ -202,7 +202,7 @@ def test_the_state_after_an_error_is_before_the_failed_batch(pool, fork):
     assert place(loader) == (0, 1)
 
 
-@pytest.mark.parametrize("begin", [iter, DataLoader.steps], ids=["for", "steps"])
+@pytest.mark.parametrize("begin", [iter, lambda loader: loader.steps(4)], ids=["for", "steps"])
 def test_ctrl_c_skips_nothing(begin):
     presses = [KeyboardInterrupt]
 
@@ -214,8 +214,8 @@ def test_ctrl_c_skips_nothing(begin):
     loader = DataLoader(Samples(4, read), 1, False)
     batches = begin(loader)
     with pytest.raises(KeyboardInterrupt):
-        list(islice(batches, 4))
-    assert place(loader) == (0, 1) and joined(islice(batches, 3)) == [1, 2, 3]
+        list(batches)
+    assert place(loader) == (0, 1) and joined(batches) == [1, 2, 3]
 
 
 @pytest.mark.parametrize("n", [20, 20_000])

@@ -13,7 +13,12 @@ from grxdata import DataLoader
 from grxdata.backends.cuda import StreamedBackend
 
 
-class Stream:
+class Stream(torch.Stream):
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
+
+    def __new__(cls):
+        return super().__new__(cls, device="cpu")
+
     def __init__(self):
         self.queue, self.done = deque(), 0
 

@@ -265,3 +265,26 @@ resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 print(sum(x.sum() for x in grxdata.DataLoader(numpy.ones((64, 100_000)), num_workers=1)))
 """
     assert python("-c", code, PYTHONDONTWRITEBYTECODE="1").stdout == "6400000.0\n"
+
+
+def test_a_forked_worker_may_run_a_loader_of_its_own():
+    code = """
+import multiprocessing, signal, grxdata
+multiprocessing.set_start_method("fork")
+def total(n):
+    signal.alarm(60)  # ends a worker that is deadlocked
+    return sum(next(iter(grxdata.DataLoader(range(n), num_workers=1))))
+print(*grxdata.DataLoader(grxdata.MapDataset([4], total), num_workers=1))
+"""
+    assert python("-c", code).stdout == "[6]\n"
+
+
+def test_a_signal_at_the_moment_of_a_fork_runs_no_handler_in_the_worker():
+    code = """
+import multiprocessing, os, signal, grxdata
+multiprocessing.set_start_method("fork")
+signal.signal(signal.SIGTERM, lambda *_: print("saved", flush=True))
+os.register_at_fork(after_in_child=lambda: os.kill(os.getpid(), signal.SIGTERM))
+print(*grxdata.DataLoader([7], num_workers=1))
+"""
+    assert python("-c", code).stdout == "[7]\n"

@@ -11,6 +11,7 @@ import socket
 import sys
 import threading
 import traceback
+from contextlib import ExitStack
 from queue import SimpleQueue
 from typing import Any
 
@@ -31,7 +32,8 @@ _UNPICKLABLE = (
     'multiprocessing.set_start_method("fork")'
 )
 # Terminals and schedulers send these to the whole job. They are for the script to handle.
-_SCRIPT_SIGNALS = "SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"
+_NAMES = "SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"
+_SCRIPT_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 _starting = threading.Lock()  # or a worker of another thread could inherit our end of a socket
 
 
@@ -41,7 +43,10 @@ class ProcessWorker:
             self._socket, theirs = socket.socketpair()
             arguments = theirs, self._socket, recipe, number, count
             self._process = multiprocessing.Process(target=_serve, args=arguments)
-            with theirs:
+            with theirs, ExitStack() as afterwards:
+                if recipe:  # a forked worker has the script's handlers until it replaces them
+                    before = signal.pthread_sigmask(signal.SIG_BLOCK, _SCRIPT_SIGNALS)
+                    afterwards.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
                 self._process.start()
         self.stop = self._process.kill  # a sample may be slow or stuck, so do not wait for it
 
@@ -116,8 +121,11 @@ def _receive(channel: socket.socket) -> Any:
 def _serve(channel: socket.socket, parents: socket.socket, recipe: Any, *who: int) -> None:
     parents.close()
     signal.set_wakeup_fd(-1)
-    for name in set(_SCRIPT_SIGNALS) & set(dir(signal)):
-        signal.signal(getattr(signal, name), lambda *_: None)
+    for number in _SCRIPT_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    if recipe:  # it was forked, with the signals blocked and the lock held
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _SCRIPT_SIGNALS)
+        _starting.release()
     gc.freeze()  # collecting the parent's garbage here would touch its CUDA tensors and pools
     inbox, outbox = SimpleQueue[Any](), SimpleQueue[Any]()
     # Threads do the talking, so work goes on meanwhile, and they see at once if the parent dies.
