@@ -18,7 +18,8 @@ def describe(path: tuple[Any, ...]) -> str:
 
 def whole_number(name: str, value: Any, minimum: int = 0) -> int:
     """Return `value` as an int, or raise an error that names the argument."""
-    if isinstance(value, bool) or not hasattr(value, "__index__") or np.ndim(value):
+    axes: int = getattr(value, "ndim", 0)
+    if isinstance(value, bool) or not hasattr(value, "__index__") or axes:
         raise TypeError(f"{name} must be a whole number, got {value!r:.60}")
     if value < minimum:
         raise ValueError(f"{name} must be at least {minimum}, got {value}")

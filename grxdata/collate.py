@@ -82,7 +82,7 @@ class Stack:
                 f"{describe(where.path)} holds lists that are uneven inside; use a tuple for "
                 "fields, or choose list for it in collate_fn"
             ) from None
-        if array.ndim > 1 and kinds & ARRAYS:
+        if len(values) > 1 and array.ndim > 1 and kinds & ARRAYS:
             where.require_one_scale(values)
         return list(values) if kind == "list" and array.dtype.kind in "OUS" else array
 
@@ -179,7 +179,8 @@ class Where:
 
     def require_one_scale(self, values: Sequence[Any]) -> None:
         """Promoting unsigned arrays would mix values that run to 255 with ones that run to 1."""
-        if len(set(map(getattr, values, repeat("dtype"), repeat(None)))) > 1:
+        dtypes = [None if type(value) is list else value.dtype for value in values]
+        if dtypes.count(dtypes[0]) < len(dtypes):
             names = [dtype_name(value) if len(value) else None for value in values]
             if any(name and name.startswith("uint") for name in names):
                 self.require_same("dtype", names, UNLIKE)

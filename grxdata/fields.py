@@ -106,9 +106,15 @@ def map_fields(fn: Callable[[Any, Path], Any], tree: Any, path: Path = ()) -> An
     return rebuild(tree, [map_fields(fn, value, (*path, key)) for key, value in inner.items()])
 
 
-def map_arrays(fn: Callable[[Any, Path], Any], tree: Any) -> Any:
+def map_arrays(fn: Callable[[Any, Path], Any], tree: Any, path: Path = ()) -> Any:
     """Like `map_fields`, for the arrays alone."""
-    return map_fields(lambda x, path: fn(x, path) if _classify(x.__class__) in ARRAYS else x, tree)
+    if _classify(tree.__class__) in ARRAYS:
+        return fn(tree, path)
+    if type(tree) is tuple:
+        return tuple([map_arrays(fn, value, (*path, key)) for key, value in enumerate(tree)])
+    return map_fields(
+        lambda x, at: fn(x, at) if _classify(x.__class__) in ARRAYS else x, tree, path
+    )
 
 
 def flatten(tree: Any) -> dict[Path, Any]:

@@ -59,16 +59,18 @@ class Shuffle(Order):
         rounds = 6 if self._original else 8  # six leave neighbours related, by up to 2%
         round_keys = random_bits(self._key, np.arange(rounds)).astype(np.uint32)
         for low_key, high_key in round_keys.reshape(-1, 2):
-            low ^= self._hash(high, low_key) >> (32 - bits)
-            high += self._hash(low, high_key) >> 1
+            low ^= _hash(high, low_key) >> (32 - bits)
+            mixed = _hash(low, high_key)
+            if not self._original:
+                mixed ^= mixed >> 16  # a product's low bits are weak, and the remainder reads them
+            high += mixed >> 1
             high -= high // high_base * high_base  # NumPy's // is much faster than its %
         return high.astype(np.int64) << bits | low
 
-    def _hash(self, digits: np.ndarray, key: np.uint32) -> np.ndarray:
-        mixed = digits ^ key
-        mixed *= 0x9E3779B1
-        mixed ^= mixed >> 15
-        mixed *= 0x85EBCA6B
-        if not self._original:
-            mixed ^= mixed >> 16  # a product's low bits are weak, and a remainder reads them
-        return mixed
+
+def _hash(digits: np.ndarray, key: np.uint32) -> np.ndarray:
+    mixed = digits ^ key
+    mixed *= 0x9E3779B1
+    mixed ^= mixed >> 15
+    mixed *= 0x85EBCA6B
+    return mixed

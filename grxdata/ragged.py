@@ -86,6 +86,8 @@ class Pad(Concatenate):
 
 
 def checked_filler(value: float, dtype: np.dtype, path: tuple[Any, ...]) -> np.ndarray:
+    if not value:
+        return np.zeros((), dtype)
     with np.errstate(invalid="ignore", over="ignore"):
         filler = np.asarray(value).astype(dtype)
     if dtype.kind in "biu" and filler.item() != value:

@@ -16,7 +16,8 @@ def images(draw):
     """(N, planes, H, W, C)"""
     shape = [draw(st.integers(1, most)) for most in (5, 3, 6, 9, 3)]
     dtype = draw(st.sampled_from(["u1", "u2", "i8", "f4", "bool"]))
-    return np.random.default_rng(0).integers(0, 256, shape).astype(dtype)
+    x = np.random.default_rng(0).integers(0, 256, shape).astype(dtype)
+    return x.swapaxes(1, 4).copy().swapaxes(1, 4) if draw(st.booleans()) else x
 
 
 @given(kinds, images(), st.integers(0, 2), st.data())
@@ -52,7 +53,7 @@ def test_standardize(kind, shape, dtype, order, data):
     axis = data.draw(st.sampled_from([None, *range(1, len(shape))]))
     form = [size if n == axis else 1 for n, size in enumerate(shape)]
     mean, scale = np.random.default_rng(1).random((2, *form), np.float32)
-    assert_same(kernels_for(kind(x)).standardize(kind(x), mean, scale), (x - mean) * scale)
+    assert_same(kernels_for(kind(x)).standardize(kind(x), mean, scale, "K"), (x - mean) * scale)
 
 
 @given(kinds, images(), st.sampled_from([(-1, 1), (1, -1)]))

@@ -20,6 +20,12 @@ from grxdata.checks import whole_number
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_GOLDEN = np.array(0x9E3779B97F4A7C15, np.uint64)
+_MIXING = [
+    (30, np.array(0xBF58476D1CE4E5B9, np.uint64)),
+    (27, np.array(0x94D049BB133111EB, np.uint64)),
+]
+
 
 def derive_key(*parts: int | str) -> int:
     """Mix seed, epoch and purpose into 64 bits. A hash keeps (0, 1) and (1, 0) unrelated."""
@@ -29,10 +35,11 @@ def derive_key(*parts: int | str) -> int:
 
 def random_bits(key: int, positions: np.ndarray) -> np.ndarray:
     """64 random bits per position: SplitMix64, which can jump straight to any of its outputs."""
-    bits = positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
-    for shift, multiplier in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+    bits = positions.astype(np.uint64) * _GOLDEN
+    bits += np.uint64(key)
+    for shift, multiplier in _MIXING:
         bits ^= bits >> shift
-        bits *= np.uint64(multiplier)
+        bits *= multiplier
     return bits ^ (bits >> 31)
 
 

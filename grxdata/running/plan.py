@@ -6,21 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from grxdata.backends.numpy import Backend
 from grxdata.collate import CollateFn, stack
 from grxdata.dataset import BLOCK, SAMPLE, batching
 from grxdata.datasets.twin import fastest_twin
 from grxdata.running.blocks import Recipe, Stage
 from grxdata.running.draws import is_rowwise
-from grxdata.running.workers import Workers
 from grxdata.transforms.augment import Augment
 from grxdata.transforms.base import is_built_in, names_in
 from grxdata.transforms.layout import ChannelsFirst, ChannelsLast, ToFloat
 from grxdata.transforms.normalize import Normalize
 
-# A block should stay in the CPU's cache, and a kept batch keeps its whole block alive.
-# Workers and GPUs cost more per job, so they get larger ones.
-_BLOCK_BYTES, _LARGE_BLOCK_BYTES = 2 << 20, 4 << 20
+# Larger blocks spread Python's cost further, but fall out of the CPU's cache. And a batch that is
+# kept keeps its whole block alive. Threads overlap only in long NumPy calls, so they get more.
+_BLOCK_BYTES, _THREAD_BLOCK_BYTES = 4 << 20, 8 << 20
 
 # glibc returns freed memory to the system until it has seen a large array freed. Without this,
 # a fresh process faults in every block's pages anew, at half the speed.
@@ -32,8 +30,8 @@ def plan(
     collate_fn: CollateFn | None,
     transforms: Sequence[Any],
     seed: int,
-    backend: Backend,
-    workers: Workers,
+    on_device: bool,
+    in_threads: bool,
 ) -> Recipe:
     """Done anew for each pass, so that it sees changes made to the dataset between epochs."""
     stacks = collate_fn is None or collate_fn is stack  # any other gets real samples
@@ -46,11 +44,10 @@ def plan(
         stages = _convert_late(_tell_layouts(stages, "NCHW" if pixel_dtype else None))
     # Users' functions take NumPy, so a device gets the built-in stages after the last of those.
     on_host = len(stages)
-    while backend.on_device and on_host and stages[on_host - 1].built_in:
+    while on_device and on_host and stages[on_host - 1].built_in:
         on_host -= 1
-    block_bytes = _LARGE_BLOCK_BYTES if backend.on_device or workers.count else _BLOCK_BYTES
-    if reads != BLOCK or not all(stage.rowwise for stage in stages):
-        block_bytes = 0
+    in_blocks = reads == BLOCK and all(stage.rowwise for stage in stages)
+    block_bytes = (_THREAD_BLOCK_BYTES if in_threads else _BLOCK_BYTES) if in_blocks else 0
     host, device = stages[:on_host], stages[on_host:]
     return Recipe(dataset, collate_fn, reads, host, device, seed, block_bytes, first_keys={})
 

@@ -24,9 +24,9 @@ class Pool:
         # its children, and it never runs in a forked copy.
         self.close = multiprocessing.util.Finalize(self, _stop, [self._workers], exitpriority=0)
 
-    def begin(self, recipe: Recipe) -> list[Any]:
+    def begin(self, recipe: Recipe, needed: int) -> list[Any]:
         message = packed_recipe(recipe) if self.worth_keeping else None
-        for number in range(len(self._workers), self._count):
+        for number in range(len(self._workers), needed):
             if self._processes:
                 inherited = None if self.worth_keeping else recipe
                 self._workers.append(ProcessWorker(inherited, number, self._count))

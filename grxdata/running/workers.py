@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Generator, Iterator
-from itertools import cycle
+from itertools import chain, cycle, islice
 from typing import Any
 
 from grxdata.checks import whole_number
@@ -15,23 +15,24 @@ Blocks = Generator[tuple[Job, Any], None, None]
 
 class Workers:
     def __init__(self, threads: int = 0, processes: int = 0) -> None:
-        self._threads = whole_number("num_threads", threads)
-        self._processes = whole_number("num_workers", processes)
+        self.threads = whole_number("num_threads", threads)
+        self.processes = whole_number("num_workers", processes)
         if threads and processes:
             raise ValueError(
                 "pass num_threads (decoding and I/O) or num_workers (GIL-bound code), not both"
             )
-        self.count = self._threads or self._processes
+        self.count = self.threads or self.processes
         self._idle: list[Any] = []  # a pool that was slow to start is kept for the next pass
 
     def make_ahead(self, recipe: Recipe, jobs: Iterator[Job]) -> Blocks:
         """`(job, recipe.make(job))` for each job."""
         from grxdata.running.pools import Pool  # multiprocessing is slow to import
 
-        pool = self._idle.pop() if self._idle else Pool(self.count, bool(self._processes))
+        first = list(islice(jobs, self.count))  # a short epoch needs fewer workers
+        pool = self._idle.pop() if self._idle else Pool(self.count, bool(self.processes))
         waiting: deque[Any] = deque()
         try:
-            for job, worker in zip(jobs, cycle(pool.begin(recipe))):
+            for job, worker in zip(chain(first, jobs), cycle(pool.begin(recipe, len(first)))):
                 worker.send(job)
                 waiting.append((job, worker))
                 if len(waiting) > _JOBS_PER_WORKER * self.count:
@@ -50,7 +51,7 @@ class Workers:
         yield last
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Workers, (self._threads, self._processes)
+        return Workers, (self.threads, self.processes)
 
 
 def _oldest(waiting: deque[Any]) -> tuple[Job, Any]:

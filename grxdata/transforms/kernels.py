@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-_PIECE = 1 << 17  # values that are worked on at once, so that they stay in the CPU's cache
+_PIECE = 1 << 20  # values that are worked on at once, so that they stay in the CPU's cache
 _LONG_RUN = 8192  # NumPy's buffer size
 
 
@@ -36,7 +36,11 @@ def cast(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def move_axis(x: np.ndarray, source: int, target: int) -> np.ndarray:
-    return np.moveaxis(x, source, target).copy()
+    """`np.moveaxis(x, source, target).copy()`"""
+    moved = np.moveaxis(x, source, target)
+    if target != -1 or moved.shape[-1] > 4:
+        return moved.copy()
+    return np.stack([moved[..., n] for n in range(moved.shape[-1])], -1)  # long runs, not short
 
 
 def to_float(x: np.ndarray) -> np.ndarray:
@@ -47,9 +51,9 @@ def to_float(x: np.ndarray) -> np.ndarray:
     return floats
 
 
-def standardize(x: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """`(x - mean) * scale`, in the dtype of `mean`."""
-    out, row = np.empty_like(x, mean.dtype), math.prod(x.shape[1:]) or 1
+def standardize(x: np.ndarray, mean: np.ndarray, scale: np.ndarray, order: Any) -> np.ndarray:
+    """`(x - mean) * scale`, in the dtype of `mean` and the memory `order`, C or K."""
+    out, row = np.empty_like(x, mean.dtype, order), math.prod(x.shape[1:]) or 1
     tile, run = 1, math.prod(x.shape[mean.shape.index(mean.size) + 1 :])
     if mean.size > 1 and run < _LONG_RUN < x.size:
         # NumPy broadcasts over short runs 3 to 20 times slower, so spell out enough whole rows.
@@ -77,6 +81,9 @@ def _tiled(values: bytes, dtype: np.dtype, shape: Any, tile: tuple[int, ...]) ->
 def crop(x: np.ndarray, size: tuple[int, int], pad: int, fill: Any, corners: Any) -> np.ndarray:
     """For each image, `padded[:, top : top + height, left : left + width]`."""
     n, planes, height, width, channels = x.shape
+    if planes > 1 == channels and x.strides[1] < x.strides[3]:
+        # The channels are interleaved in memory. Leaving them so makes the lines fewer and longer.
+        return crop(x.swapaxes(1, 4), size, pad, fill, corners).swapaxes(1, 4)
     x = np.ascontiguousarray(x)
     if pad:
         padded = np.full((n, planes, height + 2 * pad, width + 2 * pad, channels), fill, x.dtype)
@@ -102,8 +109,8 @@ def _windows(x: np.ndarray, height: int, width: int) -> np.ndarray:
 
 def flip(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """A copy in which `x[rows]` is `x[rows, :, :, ::-1]`."""
-    out, chosen = x.copy(), x.take(rows, axis=0)
-    width, channels = x.shape[3:]
+    out, (width, channels) = x.copy(), x.shape[3:]
+    chosen = out.take(rows, axis=0)
     if channels > 1:  # one gather within each line
         backwards = np.arange(width * channels).reshape(width, channels)[::-1].ravel()
         out[rows] = (

@@ -41,7 +41,8 @@ def to_float(x: torch.Tensor) -> torch.Tensor:
     return floats.div_(float(full_scale(dtype_of(x))))
 
 
-def standardize(x: torch.Tensor, mean: np.ndarray, scale: np.ndarray) -> torch.Tensor:
+def standardize(x: torch.Tensor, mean: np.ndarray, scale: np.ndarray, order: str) -> torch.Tensor:
+    x = x.contiguous() if order == "C" else x
     if x.dtype == torch.uint8:  # one pass, as bytes have no digits to lose
         shift, factor = in_kind(np.array([-mean * scale, scale]), x)
         return torch.addcmul(shift, x, factor)
