@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-_PIECE = 1 << 20  # values that are worked on at once, so that they stay in the CPU's cache
+_PIECE = 1 << 21  # values that are worked on at once, so that they stay in the CPU's cache
 _LONG_RUN = 8192  # NumPy's buffer size
 
 
