@@ -78,7 +78,7 @@ def in_fresh_process(function, *arguments):
 
 def _prepare_process():
     multiprocessing.set_start_method("fork", force=True)  # for every contender's workers
-    warnings.filterwarnings("ignore", "This DataLoader will create|os.fork")
+    warnings.filterwarnings("ignore", "This DataLoader will create|os.fork|'set_vital")
 
 
 def page_faults():

@@ -32,8 +32,8 @@ def in_colour(image: Image) -> Image:
 
 def stack_images(images: Sequence[Image]) -> np.ndarray:
     """Images of one mode and size as an unscaled (N, C, H, W) array."""
-    first, *_ = images = list(map(in_colour, images))
-    if len({(image.mode, image.size) for image in images}) > 1:
+    first, *others = images = list(map(in_colour, images))
+    if others and len({(image.mode, image.size) for image in images}) > 1:
         raise ValueError("the images differ in mode or size")
     if is_deep(first):
         stacked = np.array([np.asarray(image) for image in images])[:, None]

@@ -73,6 +73,11 @@ def test_what_the_rule_cannot_read_is_refused_by_name(field):
         DataLoader((X, field))
 
 
+def test_a_short_list_of_indexable_objects_is_samples():
+    samples = [Samples(2, int), Samples(3, int)]
+    assert whole(samples) == samples
+
+
 def test_a_list_of_a_table_and_a_column_is_not_two_samples():
     with pytest.raises(ValueError, match=r"tuple \(X, y\)"):
         DataLoader([pl.DataFrame(COLUMNS), pl.Series(Y)])

@@ -283,6 +283,11 @@ def test_unlike_parts_are_promoted_or_named():
         list(loader)
 
 
+def test_parts_with_other_fields_are_named():
+    with pytest.raises(ValueError, match=r"keys \['x'\] in sample 0 but \['y'\] in sample 6"):
+        whole(ConcatDataset([{"x": Y}, {"y": Y}]))
+
+
 def test_hugging_face_datasets_work_unchanged():
     import datasets
 

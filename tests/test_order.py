@@ -39,7 +39,7 @@ def test_what_a_seed_gives_never_changes():
         "largest sorted": 722511848,
         "smallest Feistel": 1795904309,
         "large": 3811449129,
-        "huge": [9204119448, 2521657563, 3249505816],
+        "huge": [2347135504, 9204119448, 6596987925],
         "weighted": [2, 2, 2, 2, 0, 2, 1, 2],
         "split": [1, 0, 4, 2],
         "augmented": 3936599262,

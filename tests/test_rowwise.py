@@ -97,8 +97,17 @@ class Scale:
 
 @pytest.mark.parametrize("function", [Scale(), Scale().method, functools.partial(Scale())])
 def test_any_callable_can_be_marked_and_the_original_stays_unmarked(function):
-    assert DataLoader(np.ones(8), 2, transform=rowwise(function)).steps().__next__()[0] == 8
+    assert next(iter(DataLoader(np.ones(8), 2, transform=rowwise(function))))[0] == 8
     assert next(iter(DataLoader(np.ones(8), 2, transform=function)))[0] == 2
+
+
+def test_a_class_may_be_marked():
+    @rowwise
+    class Marked:
+        def __call__(self, batch):
+            return batch * len(batch)
+
+    assert next(iter(DataLoader(np.ones(8), 2, transform=Marked())))[0] == 8
 
 
 def test_rng_inside_points_to_draws():
@@ -116,6 +125,18 @@ def test_outside_a_loader_draws_needs_rows():
 def test_a_rowwise_function_must_keep_its_rows(batch_size):
     with pytest.raises(ValueError, match="one row per sample"):
         list(DataLoader(X, batch_size, transform=rowwise(lambda batch: batch[1:])))
+
+
+def test_rows_are_counted_even_if_the_first_field_is_text():
+    dataset = {"name": X.astype(str), "x": X}
+    with pytest.raises(ValueError, match="one row per sample"):
+        list(DataLoader(dataset, 4, transform=rowwise(lambda batch: batch["x"][::2])))
+
+
+def test_ragged_batches_may_pass_through_a_rowwise_function():
+    samples = [np.ones(1), np.ones(3)]
+    loader = DataLoader(samples, 2, False, collate_fn=list, transform=rowwise(list))
+    assert_same(loader.batch(0), samples)
 
 
 @pytest.mark.parametrize("backend", ["numpy", "torch"])

@@ -211,6 +211,7 @@ def run(dataset, transform, collate_fn=None):
         (lambda: run(MASKS[0], RandomFlip()), ValueError, "batch of images"),
         (lambda: run(VISION.map(RandomFlip()), None), gx.SampleError, "each channel"),
         (lambda: run(IMAGES, RandomCrop(9)), ValueError, "exceeds"),
+        (lambda: RandomFlip(layout="HWC"), ValueError, "layout must be"),
         (lambda: RandomFlip(p=2), ValueError, "between 0 and 1"),
         (lambda: run(IMAGES, v2.RandomHorizontalFlip()), TypeError, "dataset's transform="),
         (lambda: run(IMAGES, transforms.Compose([])), TypeError, "dataset's transform="),

@@ -59,6 +59,7 @@ class Recipe(NamedTuple):
         return block
 
     def transform(self, job: Job, block: Any, stages: list[Stage]) -> Any:
+        rows = len(job.positions) if self.block_bytes else None  # a block must keep its rows
         scope = Scope(self.seed, job.epoch, job.positions, job.batch_size)
         token = current_scope.set(scope)
         try:
@@ -68,7 +69,10 @@ class Recipe(NamedTuple):
                     first = next(iter(block), None)
                     if self.first_keys.setdefault(stage.place, first) != first:
                         raise ValueError(f"{stage.transform} needs fields=, as key order varies")
-                block = stage.transform(block) if stage.built_in else _call_checked(stage, block)
+                if stage.built_in:
+                    block = stage.transform(block)
+                else:
+                    block = _call_checked(stage, block, rows)
         finally:
             current_scope.reset(token)
         return block
@@ -76,20 +80,23 @@ class Recipe(NamedTuple):
     def rows_per_block(self, job: Job) -> int:
         """As many as fit `block_bytes`, going by one row as it is read and as it ends up."""
         row = Job(job.epoch, job.positions[:1], job.indices[:1], 1)
-        forms = [self._replace(stages=[]).make(row)]
-        if stages := self.stages + self.device_stages:
-            forms.append(self.transform(row, forms[0], stages))
-        sizes = [sum(getattr(x, "nbytes", 64) for x in flatten(form).values()) for form in forms]
-        return self.block_bytes // max(1, *sizes)
+        data, stages = self._replace(stages=[]).make(row), self.stages + self.device_stages
+        size = sum([getattr(x, "nbytes", 64) for x in flatten(data).values()]) or 1
+        # A built-in stage widens a byte to eight at most, so a short run needs no trial.
+        fits = 8 * size * len(job.positions) <= self.block_bytes
+        if stages and not (fits and all(stage.built_in for stage in stages)):
+            fields = flatten(self.transform(row, data, stages)).values()
+            size = max(size, sum(getattr(x, "nbytes", 64) for x in fields))
+        return self.block_bytes // size
 
 
-def _call_checked(stage: Stage, batch: Any) -> Any:
+def _call_checked(stage: Stage, batch: Any, rows: int | None) -> Any:
     result = stage.transform(batch)
     if result is None:
         raise TypeError(f"{stage.transform!r} returned None; a transform must return the batch")
-    if stage.rowwise and is_array(first := next(iter(flatten(batch).values()))):
+    if rows is not None:
         try:
-            require_rows(result, len(first))
+            require_rows(result, rows)
         except ValueError as error:
             raise ValueError(f"a rowwise function must keep one row per sample: {error}") from None
     return map_arrays(unwrapped, result)

@@ -53,7 +53,8 @@ def rowwise(fn: Function) -> Function:
 
     The loader may then give it many batches at once, which is much faster.
     """
-    marked: Any = fn if isinstance(fn, FunctionType | type) else functools.partial(fn)
+    definition = isinstance(fn, FunctionType) or (isinstance(fn, type) and "__call__" in vars(fn))
+    marked: Any = fn if definition else functools.partial(fn)
     marked.rowwise = True
     return marked
 

@@ -40,7 +40,10 @@ def move_axis(x: np.ndarray, source: int, target: int) -> np.ndarray:
     moved = np.moveaxis(x, source, target)
     if target != -1 or moved.shape[-1] > 4:
         return moved.copy()
-    return np.stack([moved[..., n] for n in range(moved.shape[-1])], -1)  # long runs, not short
+    out = np.empty(moved.shape, x.dtype)
+    for channel in range(moved.shape[-1]):  # a few long runs are faster than many short ones
+        out[..., channel] = moved[..., channel]
+    return out
 
 
 def to_float(x: np.ndarray) -> np.ndarray:
