@@ -15,6 +15,8 @@ from grxdata.interop import ARRAYS, STACKERS, dtype_name, form_of
 CollateFn = Callable[[list[Any]], Any] | Sequence[Any] | Mapping[Any, Any]
 
 UNLIKE = "make the samples alike, or choose list for it in collate_fn"
+_LISTED, _SEQUENCES = {"other", "list"}, {"tuple", "list"}
+_PLAIN = {np.ndarray, int, float}  # the usual fields, which need no looking into
 _RAGGED = "choose Pad(), concatenate or list for it in collate_fn"
 
 
@@ -30,7 +32,7 @@ def collate(values: Sequence[Any], how: Any, where: "Where | None" = None) -> An
     if not built_in and callable(how):
         return how(list(values))
     is_rows = isinstance(first, list) and where.path and built_in and how.lists_are_rows
-    fields = None if is_rows else children(first)
+    fields = None if is_rows or type(first) in _PLAIN else children(first)
     if fields is None and built_in:
         return how.join(values, where)
     if fields is None:
@@ -59,10 +61,10 @@ class Stack:
     def join(self, values: Sequence[Any], where: "Where") -> Any:
         """Collate one field that holds no further fields."""
         kinds = kinds_in(values)
-        kind = next(iter(kinds)) if len(kinds) == 1 else None
+        [kind] = kinds if len(kinds) == 1 else [None]
         if kind == "other":
             return list(values)
-        if kinds <= {"other", "list"} and not are_numbers(values):
+        if kinds <= _LISTED and not are_numbers(values):
             return [value.copy() if type(value) is list else value for value in values]
         if kind is None and not kinds <= ARRAYS | {"number", "list"}:
             where.require_same_kind(values)
@@ -95,7 +97,7 @@ def _columns(values: Sequence[Any], fields: Mapping[Any, Any], where: "Where") -
     kinds = kinds_in(values)
     if hasattr(values[0], "_fields"):  # namedtuples
         where.require_same("fields", [getattr(value, "_fields", None) for value in values], UNLIKE)
-    if kinds <= {"tuple", "list"}:
+    if kinds <= _SEQUENCES:
         try:
             return list(zip(*values, strict=True))
         except ValueError:

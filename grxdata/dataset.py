@@ -71,7 +71,7 @@ def read_batch(
 
 
 def read_samples(dataset: Any, indices: np.ndarray) -> list[Any]:
-    if not (offers(dataset, "__getitems__") and dataset.__getitems__):
+    if not (getattr(dataset, "__getitems__", None) and offers(dataset, "__getitems__")):
         return _one_by_one(dataset, indices)
     try:
         samples = list(dataset.__getitems__(indices.tolist()))

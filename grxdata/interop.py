@@ -68,17 +68,16 @@ def portable(array: Any, path: tuple[Any, ...] = ()) -> Any:
     """A NumPy array that every backend accepts: writable, native byte order, forward strides."""
     if type(array) is not np.ndarray:
         array = as_numpy(array, path)
-    if array.flags.behaved and array.dtype.isnative and min(array.strides or (0,)) >= 0:
+    if array.dtype.isnative and array.flags.behaved and min(array.strides or (0,)) >= 0:
         return array
     return array.astype(array.dtype.newbyteorder("="), order="C")
 
 
 def unwrapped(array: Any, path: tuple[Any, ...]) -> Any:
     """`portable`, but a subclass of Tensor stays, as its type has a meaning: boxes, a mask."""
-    special = (
-        type(array) is not np.ndarray and is_tensor(array) and type(array).__name__ != "Tensor"
-    )
-    return array if special else portable(array, path)
+    if type(array) is not np.ndarray and is_tensor(array) and type(array).__name__ != "Tensor":
+        return array
+    return portable(array, path)
 
 
 def in_kind(array: np.ndarray, model: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 
 from grxdata.collate import CollateFn
 from grxdata.dataset import BLOCK, SAMPLE, read_batch, require_rows
-from grxdata.fields import Path, batch_children, flatten, is_array, kind_of, map_arrays, rebuild
+from grxdata.fields import Path, batch_children, children, flatten, is_array, map_arrays, rebuild
 from grxdata.interop import unwrapped
 from grxdata.running.draws import Scope, current_scope
 
@@ -52,29 +52,33 @@ class Recipe(NamedTuple):
         token = current_scope.set(scope)
         try:
             block = read_batch(self.dataset, job.indices, self.collate_fn, self.batching != SAMPLE)
+            if self.stages:
+                block = self._run(self.stages, map_arrays(unwrapped, block), scope)
         finally:
             current_scope.reset(token)
-        if self.stages:
-            block = self.transform(job, map_arrays(unwrapped, block), self.stages)
         return block
 
     def transform(self, job: Job, block: Any, stages: list[Stage]) -> Any:
-        rows = len(job.positions) if self.block_bytes else None  # a block must keep its rows
+        """Run more stages on a block that has been made."""
         scope = Scope(self.seed, job.epoch, job.positions, job.batch_size)
         token = current_scope.set(scope)
         try:
-            for stage in stages:
-                scope.stage, scope.rowwise = stage.place, stage.rowwise
-                if stage.built_in and stage.transform.fields is None and kind_of(block) == "dict":
-                    first = next(iter(block), None)
-                    if self.first_keys.setdefault(stage.place, first) != first:
-                        raise ValueError(f"{stage.transform} needs fields=, as key order varies")
-                if stage.built_in:
-                    block = stage.transform(block)
-                else:
-                    block = _call_checked(stage, block, rows)
+            return self._run(stages, block, scope)
         finally:
             current_scope.reset(token)
+
+    def _run(self, stages: list[Stage], block: Any, scope: Scope) -> Any:
+        for stage in stages:
+            scope.stage, scope.rowwise = stage.place, stage.rowwise
+            if not stage.built_in:
+                rows = len(scope.positions) if self.block_bytes else None  # a block keeps its rows
+                block = _call_checked(stage, block, rows)
+                continue
+            if type(block) is not tuple and stage.transform.fields is None:
+                first = next(iter(children(block) or ()), None)
+                if self.first_keys.setdefault(stage.place, first) != first:
+                    raise ValueError(f"{stage.transform} needs fields=, as the key order varies")
+            block = stage.transform(block)
         return block
 
     def rows_per_block(self, job: Job) -> int:

@@ -56,9 +56,11 @@ def to_float(x: np.ndarray) -> np.ndarray:
 
 def standardize(x: np.ndarray, mean: np.ndarray, scale: np.ndarray, order: Any) -> np.ndarray:
     """`(x - mean) * scale`, in the dtype of `mean` and the memory `order`, C or K."""
-    out, row = np.empty_like(x, mean.dtype, order), math.prod(x.shape[1:]) or 1
-    tile, run = 1, math.prod(x.shape[mean.shape.index(mean.size) + 1 :])
-    if mean.size > 1 and run < _LONG_RUN < x.size:
+    if x.size <= _LONG_RUN:
+        return (x.astype(mean.dtype, order, copy=False) - mean) * scale
+    out, row = np.empty_like(x, mean.dtype, order), math.prod(x.shape[1:])
+    tile = 1
+    if mean.size > 1 and math.prod(x.shape[mean.shape.index(mean.size) + 1 :]) < _LONG_RUN:
         # NumPy broadcasts over short runs 3 to 20 times slower, so spell out enough whole rows.
         tile = -(-_LONG_RUN // row)
         shape = tile, *x.shape[1:]
