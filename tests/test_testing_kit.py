@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import queue
 import random
+import signal
 import threading
 import time
 from functools import partial
@@ -256,7 +257,11 @@ def test_a_hang_is_a_verdict_and_leaves_nothing_running(hang):
     assert_idle()
 
 
-def test_ctrl_c_stops_the_loader_too():
+def test_ctrl_c_stops_the_loader_too(request):
+    # A job in the background starts with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def interrupted(_):
         time.sleep(0.1)
         _thread.interrupt_main()

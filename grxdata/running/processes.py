@@ -41,6 +41,7 @@ class ProcessWorker:
     def __init__(self, recipe: Recipe | None, number: int, count: int) -> None:
         with _starting:
             self._socket, theirs = socket.socketpair()
+            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 << 20)  # fewer wake-ups
             arguments = theirs, self._socket, recipe, number, count
             self._process = multiprocessing.Process(target=_serve, args=arguments)
             with theirs, ExitStack() as afterwards:
