@@ -1,6 +1,7 @@
 """A worker process. It talks through one socket, so nothing is left on disk however it ends."""
 
 import gc
+import importlib
 import io
 import multiprocessing
 import os
@@ -42,7 +43,7 @@ class ProcessWorker:
         with _starting:
             self._socket, theirs = socket.socketpair()
             theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 << 20)  # fewer wake-ups
-            arguments = theirs, self._socket, recipe, number, count
+            arguments = theirs, self._socket, recipe, "torch" in sys.modules, number, count
             self._process = multiprocessing.Process(target=_serve, args=arguments)
             with theirs, ExitStack() as afterwards:
                 if recipe:  # a forked worker has the script's handlers until it replaces them
@@ -119,7 +120,9 @@ def _receive(channel: socket.socket) -> Any:
 # The rest runs in the worker.
 
 
-def _serve(channel: socket.socket, parents: socket.socket, recipe: Any, *who: int) -> None:
+def _serve(
+    channel: socket.socket, parents: socket.socket, recipe: Any, uses_torch: bool, *who: int
+) -> None:
     parents.close()
     signal.set_wakeup_fd(-1)
     for number in _SCRIPT_SIGNALS:
@@ -132,6 +135,8 @@ def _serve(channel: socket.socket, parents: socket.socket, recipe: Any, *who: in
     # Threads do the talking, so work goes on meanwhile, and they see at once if the parent dies.
     _until_hung_up(lambda: inbox.put(_receive(channel)))
     _until_hung_up(lambda: _send(channel, outbox.get()))
+    if uses_torch:  # imported in the middle of a job, it would miss its seed and worker info
+        importlib.import_module("torch")
     while True:
         if isinstance(job := inbox.get(), bytes):
             recipe = job
