@@ -49,4 +49,5 @@ with open(options.folder / f"seen-{rank}-of-{ranks}.txt", "w") as log:
                 partial.replace(checkpoint)
         if rank == 0:
             print(f"epoch {epoch}: loss {loss.item():.3f}")
+distributed.barrier()  # or Python may exit while gloo's threads still hold the last step's tensors
 distributed.destroy_process_group()
