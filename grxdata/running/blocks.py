@@ -75,11 +75,13 @@ class Recipe(NamedTuple):
                 block = _call_checked(stage, block, rows)
                 continue
             if type(block) is not tuple and stage.transform.fields is None:
-                first = next(iter(children(block) or ()), None)
-                if self.first_keys.setdefault(stage.place, first) != first:
-                    raise ValueError(f"{stage.transform} needs fields=, as the key order varies")
+                self.require_first_key(stage.place, next(iter(children(block) or ()), None))
             block = stage.transform(block)
         return block
+
+    def require_first_key(self, place: int, key: Any) -> None:
+        if self.first_keys.setdefault(place, key) != key:
+            raise ValueError(f"transform {place} needs fields=, as the samples' key order varies")
 
     def rows_per_block(self, job: Job) -> int:
         """As many as fit `block_bytes`, going by one row as it is read and as it ends up."""

@@ -1,4 +1,4 @@
-"""Starting and stopping workers. Each is sent jobs, and answers `(error, block)` for each."""
+"""Starting and stopping workers. Each is sent jobs, and answers `(error, result)` for each."""
 
 import multiprocessing.util
 import threading
@@ -60,7 +60,7 @@ class ThreadWorker:
     def _serve(self, recipe: Recipe) -> None:
         while (job := self._jobs.get()) and not self._stopped:
             try:
-                self._results.put((None, recipe.make(job)))
+                self._results.put((None, (recipe.make(job), {})))
             except BaseException as error:
                 self._results.put((error, None))
 

@@ -144,7 +144,7 @@ def _serve(
         try:
             recipe = _unpacked_recipe(recipe) if isinstance(recipe, bytes) else recipe
             _seed_globals(recipe, job, *who)
-            outbox.put(_pack((None, recipe.make(job))))
+            outbox.put(_pack((None, (recipe.make(job), recipe.first_keys))))
         except BaseException as error:
             outbox.put(_pack((_sendable(error), traceback.format_exc())))
 

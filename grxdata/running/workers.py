@@ -36,10 +36,10 @@ class Workers:
                 worker.send(job)
                 waiting.append((job, worker))
                 if len(waiting) > _JOBS_PER_WORKER * self.count:
-                    yield _oldest(waiting)
+                    yield _oldest(waiting, recipe)
             while len(waiting) > 1:
-                yield _oldest(waiting)
-            last = _oldest(waiting)
+                yield _oldest(waiting, recipe)
+            last = _oldest(waiting, recipe)
         except BaseException:  # an error, Ctrl-C, or the consumer has let go
             pool.close()
             raise
@@ -54,9 +54,12 @@ class Workers:
         return Workers, (self.threads, self.processes)
 
 
-def _oldest(waiting: deque[Any]) -> tuple[Job, Any]:
+def _oldest(waiting: deque[Any], recipe: Recipe) -> tuple[Job, Any]:
     job, worker = waiting.popleft()
-    error, block = worker.receive()
+    error, result = worker.receive()
     if error is not None:
         raise error
+    block, first_keys = result
+    for place, key in first_keys.items():  # a process has compared only its own batches
+        recipe.require_first_key(place, key)
     return job, block
