@@ -94,6 +94,17 @@ def test_prefetch_is_bounded():
     assert 2 <= len(read) <= 5
 
 
+def test_threads_take_slow_jobs_and_leave_quick_ones_to_the_caller(monkeypatch):
+    def in_threads(seconds):
+        dataset = Samples(30, lambda _: time.sleep(seconds) or threading.current_thread().name)
+        return [name == ["grxdata"] for name in DataLoader(dataset, 1, num_threads=2)]
+
+    assert all(in_threads(0.002))
+    monkeypatch.setattr("grxdata.running.pools._QUICK_JOB", 60)  # however busy the machine is
+    quick = in_threads(0)
+    assert quick[0] and not any(quick[10:])
+
+
 def test_workers_see_changes_and_slow_starters_are_kept(start_method):
     dataset = Samples(8, pid)
     loader = DataLoader(dataset, 1, False, num_workers=1)

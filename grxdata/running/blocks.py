@@ -4,14 +4,16 @@ Python costs more per call than NumPy does per small batch. So where every stage
 job covers many batches. Such a block is just a big batch, which is cut up at the end.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from grxdata.collate import CollateFn
-from grxdata.dataset import BLOCK, SAMPLE, read_batch, require_rows
+from grxdata.dataset import BLOCK, SAMPLE, SampleError, read_batch, require_rows
 from grxdata.fields import Path, batch_children, children, flatten, is_array, map_arrays, rebuild
 from grxdata.interop import unwrapped
 from grxdata.running.draws import Scope, current_scope
@@ -34,17 +36,19 @@ class Stage(NamedTuple):
     built_in: bool
 
 
-class Recipe(NamedTuple):
+@dataclass
+class Recipe:
     """How one pass makes its blocks. plan.py writes it."""
 
     dataset: Any
     collate_fn: CollateFn | None
     batching: int
-    stages: list[Stage]
-    device_stages: list[Stage]  # the ones left for a GPU
     seed: int
-    block_bytes: int  # 0 makes each block one batch
-    first_keys: dict[int, Any]  # the field of a dict that each stage has taken for the first
+    stages: Sequence[Stage] = ()
+    device_stages: Sequence[Stage] = ()  # the ones left for a GPU
+    block_bytes: int = 0  # 0 makes each block one batch
+    takes_first_field: bool = False  # a transform has been given no `fields=`
+    _first_sample: Any = None
 
     def make(self, job: Job) -> Any:
         """The block for `job`: a pure function of it, so any worker gives the same."""
@@ -52,42 +56,43 @@ class Recipe(NamedTuple):
         token = current_scope.set(scope)
         try:
             block = read_batch(self.dataset, job.indices, self.collate_fn, self.batching != SAMPLE)
-            if self.stages:
-                block = self._run(self.stages, map_arrays(unwrapped, block), scope)
         finally:
             current_scope.reset(token)
+        if self.takes_first_field and type(block) is not tuple and children(block):
+            if self._first_sample is None:
+                self._first_sample = self._read_first_sample()
+            block = _in_order_of(self._first_sample, block)
+        if self.stages:
+            block = self.transform(job, map_arrays(unwrapped, block), self.stages)
         return block
 
-    def transform(self, job: Job, block: Any, stages: list[Stage]) -> Any:
-        """Run more stages on a block that has been made."""
+    def transform(self, job: Job, block: Any, stages: Sequence[Stage]) -> Any:
         scope = Scope(self.seed, job.epoch, job.positions, job.batch_size)
+        rows = len(job.positions) if self.block_bytes else None  # a block must keep its rows
         token = current_scope.set(scope)
         try:
-            return self._run(stages, block, scope)
+            for stage in stages:
+                scope.stage, scope.rowwise = stage.place, stage.rowwise
+                block = stage.transform(block) if stage.built_in else _checked(stage, block, rows)
+            return block
         finally:
             current_scope.reset(token)
 
-    def _run(self, stages: list[Stage], block: Any, scope: Scope) -> Any:
-        for stage in stages:
-            scope.stage, scope.rowwise = stage.place, stage.rowwise
-            if not stage.built_in:
-                rows = len(scope.positions) if self.block_bytes else None  # a block keeps its rows
-                block = _call_checked(stage, block, rows)
-                continue
-            if type(block) is not tuple and stage.transform.fields is None:
-                self.require_first_key(stage.place, next(iter(children(block) or ()), None))
-            block = stage.transform(block)
-        return block
-
-    def require_first_key(self, place: int, key: Any) -> None:
-        if self.first_keys.setdefault(place, key) != key:
-            raise ValueError(f"transform {place} needs fields=, as the samples' key order varies")
+    def _read_first_sample(self) -> Any:
+        """A batch of the first sample that can be read, or no fields if `collate_fn` refuses one."""
+        as_read = Recipe(self.dataset, self.collate_fn, self.batching, self.seed)
+        with suppress(Exception):
+            for index in range(len(self.dataset)):
+                with suppress(SampleError):
+                    return as_read.make(Job(0, np.array([index]), np.array([index]), 1))
+        return {}
 
     def rows_per_block(self, job: Job) -> int:
         """As many as fit `block_bytes`, going by one row as it is read and as it ends up."""
         row = Job(job.epoch, job.positions[:1], job.indices[:1], 1)
-        data, stages = self._replace(stages=[]).make(row), self.stages + self.device_stages
+        data = Recipe(self.dataset, self.collate_fn, self.batching, self.seed).make(row)
         size = sum([getattr(x, "nbytes", 64) for x in flatten(data).values()]) or 1
+        stages = [*self.stages, *self.device_stages]
         # A built-in stage widens a byte to eight at most, so a short run needs no trial.
         fits = 8 * size * len(job.positions) <= self.block_bytes
         if stages and not (fits and all(stage.built_in for stage in stages)):
@@ -96,7 +101,19 @@ class Recipe(NamedTuple):
         return self.block_bytes // size
 
 
-def _call_checked(stage: Stage, batch: Any, rows: int | None) -> Any:
+def _in_order_of(model: Any, block: Any) -> Any:
+    """`block` with its keys in the order of `model`, so that the first field is always the same."""
+    fields, wanted = children(block) or {}, children(model) or {}
+    if fields.keys() == wanted.keys() and list(fields) != list(wanted):
+        return rebuild(model, [fields[key] for key in wanted])
+    if wanted and next(iter(fields)) != next(iter(wanted)):
+        raise ValueError(
+            f"a transform needs fields=, as samples have both {list(wanted)} and {list(fields)}"
+        )
+    return block
+
+
+def _checked(stage: Stage, batch: Any, rows: int | None) -> Any:
     result = stage.transform(batch)
     if result is None:
         raise TypeError(f"{stage.transform!r} returned None; a transform must return the batch")

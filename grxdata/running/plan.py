@@ -12,7 +12,7 @@ from grxdata.datasets.twin import fastest_twin
 from grxdata.running.blocks import Recipe, Stage
 from grxdata.running.draws import is_rowwise
 from grxdata.transforms.augment import Augment
-from grxdata.transforms.base import is_built_in, names_in
+from grxdata.transforms.base import Transform, is_built_in, names_in
 from grxdata.transforms.layout import ChannelsFirst, ChannelsLast, ToFloat
 from grxdata.transforms.normalize import Normalize
 
@@ -49,7 +49,8 @@ def plan(
     in_blocks = reads == BLOCK and all(stage.rowwise for stage in stages)
     block_bytes = (_THREAD_BLOCK_BYTES if in_threads else _BLOCK_BYTES) if in_blocks else 0
     host, device = stages[:on_host], stages[on_host:]
-    return Recipe(dataset, collate_fn, reads, host, device, seed, block_bytes, first_keys={})
+    on_first = any(isinstance(t, Transform) and t.fields is None for t in transforms)
+    return Recipe(dataset, collate_fn, reads, seed, host, device, block_bytes, on_first)
 
 
 def _tell_layouts(stages: list[Stage], layout: str | None) -> list[Stage]:

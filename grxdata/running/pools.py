@@ -1,12 +1,17 @@
-"""Starting and stopping workers. Each is sent jobs, and answers `(error, result)` for each."""
+"""Starting and stopping workers. `start(job)` returns a function that waits for the block."""
 
 import multiprocessing.util
 import threading
+import time
+from collections.abc import Callable
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
 from grxdata.running.blocks import Job, Recipe
 from grxdata.running.processes import ProcessWorker, packed_recipe
+
+_QUICK_JOB = 0.0005  # seconds; below this, handing a job to a thread costs more than it gains
 
 
 class Pool:
@@ -51,18 +56,36 @@ def _stop(workers: list[Any]) -> None:
 
 class ThreadWorker:
     def __init__(self, recipe: Recipe) -> None:
+        self._recipe, self._time_spared, self._stopped = recipe, 0.0, False
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
         self._results: SimpleQueue[Any] = SimpleQueue()
-        self.send, self.receive, self._stopped = self._jobs.put, self._results.get, False
-        self._thread = threading.Thread(None, self._serve, "grxdata", [recipe], daemon=True)
+        self._thread = threading.Thread(None, self._serve, "grxdata", daemon=True)
         self._thread.start()
 
-    def _serve(self, recipe: Recipe) -> None:
+    def start(self, job: Job) -> Callable[[], Any]:
+        if self._time_spared > 0:  # jobs have been quick on the whole, so the caller makes this one
+            return partial(self._make, job)
+        self._jobs.put(job)
+        return self._receive
+
+    def _make(self, job: Job) -> Any:
+        began = time.perf_counter()
+        block = self._recipe.make(job)
+        self._time_spared += _QUICK_JOB - (time.perf_counter() - began)
+        return block
+
+    def _serve(self) -> None:
         while (job := self._jobs.get()) and not self._stopped:
             try:
-                self._results.put((None, (recipe.make(job), {})))
+                self._results.put((None, self._make(job)))
             except BaseException as error:
                 self._results.put((error, None))
+
+    def _receive(self) -> Any:
+        error, block = self._results.get()
+        if error is not None:
+            raise error
+        return block
 
     def stop(self) -> None:
         self._stopped = True

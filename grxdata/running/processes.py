@@ -12,6 +12,7 @@ import socket
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from contextlib import ExitStack
 from queue import SimpleQueue
 from typing import Any
@@ -58,14 +59,18 @@ class ProcessWorker:
         except OSError as error:
             raise RuntimeError(_DIED) from error
 
-    def receive(self) -> tuple[BaseException | None, Any]:
+    def start(self, job: Job) -> Callable[[], Any]:
+        self.send(job)
+        return self._receive
+
+    def _receive(self) -> Any:
         try:
             error, result = _receive(self._socket)
         except (EOFError, ConnectionError) as cause:
             raise RuntimeError(_DIED) from cause
         if error is not None:
-            error.__cause__ = RuntimeError(f"in a worker process:\n{result}")
-        return error, result
+            raise error from RuntimeError(f"in a worker process:\n{result}")
+        return result
 
     def join(self) -> None:
         self._process.join()
@@ -144,7 +149,7 @@ def _serve(
         try:
             recipe = _unpacked_recipe(recipe) if isinstance(recipe, bytes) else recipe
             _seed_globals(recipe, job, *who)
-            outbox.put(_pack((None, (recipe.make(job), recipe.first_keys))))
+            outbox.put(_pack((None, recipe.make(job))))
         except BaseException as error:
             outbox.put(_pack((_sendable(error), traceback.format_exc())))
 

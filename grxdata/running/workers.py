@@ -33,13 +33,12 @@ class Workers:
         waiting: deque[Any] = deque()
         try:
             for job, worker in zip(chain(first, jobs), cycle(pool.begin(recipe, len(first)))):
-                worker.send(job)
-                waiting.append((job, worker))
+                waiting.append((job, worker.start(job)))
                 if len(waiting) > _JOBS_PER_WORKER * self.count:
-                    yield _oldest(waiting, recipe)
+                    yield _oldest(waiting)
             while len(waiting) > 1:
-                yield _oldest(waiting, recipe)
-            last = _oldest(waiting, recipe)
+                yield _oldest(waiting)
+            last = _oldest(waiting)
         except BaseException:  # an error, Ctrl-C, or the consumer has let go
             pool.close()
             raise
@@ -54,12 +53,6 @@ class Workers:
         return Workers, (self.threads, self.processes)
 
 
-def _oldest(waiting: deque[Any], recipe: Recipe) -> tuple[Job, Any]:
-    job, worker = waiting.popleft()
-    error, result = worker.receive()
-    if error is not None:
-        raise error
-    block, first_keys = result
-    for place, key in first_keys.items():  # a process has compared only its own batches
-        recipe.require_first_key(place, key)
-    return job, block
+def _oldest(waiting: deque[Any]) -> tuple[Job, Any]:
+    job, wait_for_block = waiting.popleft()
+    return job, wait_for_block()
