@@ -181,7 +181,7 @@ class Where:
 
     def require_one_scale(self, values: Sequence[Any]) -> None:
         """Promoting unsigned arrays would mix values that run to 255 with ones that run to 1."""
-        dtypes = [None if type(value) is list else value.dtype for value in values]
+        dtypes = list(map(getattr, values, repeat("dtype"), repeat(None)))  # a list has none
         if dtypes.count(dtypes[0]) < len(dtypes):
             names = [dtype_name(value) if len(value) else None for value in values]
             if any(name and name.startswith("uint") for name in names):

@@ -1,6 +1,7 @@
 """Each kernel against the one line that it is a faster way to say."""
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -31,12 +32,25 @@ def test_crop(kind, x, pad, data):
     assert_same(got, np.array(want))
 
 
-@given(kinds, images(), st.data())
-def test_flip(kind, x, data):
+@given(kinds, images(), st.booleans(), st.data())
+def test_flip(kind, x, may_edit, data):
     rows = np.array(sorted(data.draw(st.sets(st.integers(0, len(x) - 1)))), np.int64)
     want = x.copy()
     want[rows] = x[rows, :, :, ::-1]
-    assert_same(kernels_for(kind(x)).flip(kind(x), rows), want)
+    source = kind(x)
+    assert_same(kernels_for(source).flip(source, rows, may_edit), want)
+    assert may_edit or np.array_equal(source, x)
+
+
+@pytest.mark.parametrize("shape", [(70, 3, 224, 224, 1), (70, 1, 224, 224, 3), (2, 9, 999, 999, 1)])
+def test_batches_that_are_cropped_and_flipped_in_pieces(shape):
+    random = np.random.default_rng(0)
+    x, corners = random.integers(0, 256, shape, np.uint8), random.integers(0, 9, (2, shape[0]))
+    kernels, fill, rows = kernels_for(x), np.zeros((), np.uint8), np.arange(1, len(x))
+    padded = np.pad(x, [(0, 0), (0, 0), (4, 4), (4, 4), (0, 0)])
+    want = [image[:, t : t + 200, s : s + 190] for image, t, s in zip(padded, *corners)]
+    assert_same(kernels.crop(x, (200, 190), 4, fill, corners), np.array(want))
+    assert_same(kernels.flip(x, rows), np.concatenate([x[:1], x[1:, :, :, ::-1]]))
 
 
 @given(

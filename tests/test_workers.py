@@ -100,7 +100,7 @@ def test_threads_take_slow_jobs_and_leave_quick_ones_to_the_caller(monkeypatch):
         return [name == ["grxdata"] for name in DataLoader(dataset, 1, num_threads=2)]
 
     assert all(in_threads(0.002))
-    monkeypatch.setattr("grxdata.running.pools._QUICK_JOB", 60)  # however busy the machine is
+    monkeypatch.setattr("grxdata.running.workers._QUICK_JOB", 60)  # however busy the machine is
     quick = in_threads(0)
     assert quick[0] and not any(quick[10:])
 

@@ -79,7 +79,7 @@ class Recipe:
             current_scope.reset(token)
 
     def _read_first_sample(self) -> Any:
-        """A batch of the first sample that can be read, or no fields if `collate_fn` refuses one."""
+        """The first sample that can be read, as a batch. Empty if `collate_fn` refuses just one."""
         as_read = Recipe(self.dataset, self.collate_fn, self.batching, self.seed)
         with suppress(Exception):
             for index in range(len(self.dataset)):

@@ -11,14 +11,14 @@ from grxdata.dataset import BLOCK, SAMPLE, batching
 from grxdata.datasets.twin import fastest_twin
 from grxdata.running.blocks import Recipe, Stage
 from grxdata.running.draws import is_rowwise
-from grxdata.transforms.augment import Augment
+from grxdata.transforms.augment import Augment, RandomCrop
 from grxdata.transforms.base import Transform, is_built_in, names_in
 from grxdata.transforms.layout import ChannelsFirst, ChannelsLast, ToFloat
 from grxdata.transforms.normalize import Normalize
 
 # Larger blocks spread Python's cost further, but fall out of the CPU's cache. And a batch that is
 # kept keeps its whole block alive. Threads overlap only in long NumPy calls, so they get more.
-_BLOCK_BYTES, _THREAD_BLOCK_BYTES = 4 << 20, 8 << 20
+_BLOCK_BYTES, _THREAD_BLOCK_BYTES = 4 << 20, 6 << 20
 
 # glibc returns freed memory to the system until it has seen a large array freed. Without this,
 # a fresh process faults in every block's pages anew, at half the speed.
@@ -41,7 +41,7 @@ def plan(
     if pixel_dtype:
         stages.insert(0, Stage(ToFloat(), -1, True, True))
     if len(stages) > 1:
-        stages = _convert_late(_tell_layouts(stages, "NCHW" if pixel_dtype else None))
+        stages = _convert_late(_tell_augments(stages, "NCHW" if pixel_dtype else None))
     # Users' functions take NumPy, so a device gets the built-in stages after the last of those.
     on_host = len(stages)
     while on_device and on_host and stages[on_host - 1].built_in:
@@ -53,16 +53,18 @@ def plan(
     return Recipe(dataset, collate_fn, reads, seed, host, device, block_bytes, on_first)
 
 
-def _tell_layouts(stages: list[Stage], layout: str | None) -> list[Stage]:
-    """Where the first field's layout is known, crops and flips need not infer it."""
-    told = []
+def _tell_augments(stages: list[Stage], layout: str | None) -> list[Stage]:
+    """Crops and flips need not infer a layout that is known, or copy what a crop has just made."""
+    told: list[Stage] = []
     for stage in stages:
         transform: Any = stage.transform
         on_first = stage.built_in and 0 in names_in(transform.fields)
         if on_first and isinstance(transform, ChannelsFirst):
             layout = "NHWC" if isinstance(transform, ChannelsLast) else "NCHW"
         elif on_first and isinstance(transform, Augment):
-            stage = _changed(stage, layout=transform.layout or layout)
+            before = told[-1].transform if told else None
+            is_new = type(before) is RandomCrop and _same_fields(before, transform)
+            stage = _changed(stage, layout=transform.layout or layout, _may_edit=is_new)
         elif not stage.built_in or isinstance(transform, ChannelsFirst):
             layout = None
         told.append(stage)

@@ -2,16 +2,15 @@
 
 import multiprocessing.util
 import threading
-import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from itertools import cycle
 from queue import SimpleQueue
 from typing import Any
 
 from grxdata.running.blocks import Job, Recipe
 from grxdata.running.processes import ProcessWorker, packed_recipe
 
-_QUICK_JOB = 0.0005  # seconds; below this, handing a job to a thread costs more than it gains
+Make = Callable[[Job], Any]
 
 
 class Pool:
@@ -29,17 +28,18 @@ class Pool:
         # its children, and it never runs in a forked copy.
         self.close = multiprocessing.util.Finalize(self, _stop, [self._workers], exitpriority=0)
 
-    def begin(self, recipe: Recipe, needed: int) -> list[Any]:
+    def in_turn(self, recipe: Recipe, make: Make, needed: int) -> Iterator[Any]:
+        """The workers, round and round. They begin when the first is asked for."""
         message = packed_recipe(recipe) if self.worth_keeping else None
         for number in range(len(self._workers), needed):
             if self._processes:
                 inherited = None if self.worth_keeping else recipe
                 self._workers.append(ProcessWorker(inherited, number, self._count))
             else:
-                self._workers.append(ThreadWorker(recipe))
+                self._workers.append(ThreadWorker(make))
         for worker in self._workers if message else ():
             worker.send(message)
-        return self._workers
+        yield from cycle(self._workers)
 
 
 def _stop(workers: list[Any]) -> None:
@@ -55,29 +55,21 @@ def _stop(workers: list[Any]) -> None:
 
 
 class ThreadWorker:
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe, self._time_spared, self._stopped = recipe, 0.0, False
+    def __init__(self, make: Make) -> None:
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
         self._results: SimpleQueue[Any] = SimpleQueue()
-        self._thread = threading.Thread(None, self._serve, "grxdata", daemon=True)
+        self._stopped = False
+        self._thread = threading.Thread(None, self._serve, "grxdata", [make], daemon=True)
         self._thread.start()
 
     def start(self, job: Job) -> Callable[[], Any]:
-        if self._time_spared > 0:  # jobs have been quick on the whole, so the caller makes this one
-            return partial(self._make, job)
         self._jobs.put(job)
         return self._receive
 
-    def _make(self, job: Job) -> Any:
-        began = time.perf_counter()
-        block = self._recipe.make(job)
-        self._time_spared += _QUICK_JOB - (time.perf_counter() - began)
-        return block
-
-    def _serve(self) -> None:
+    def _serve(self, make: Make) -> None:
         while (job := self._jobs.get()) and not self._stopped:
             try:
-                self._results.put((None, self._make(job)))
+                self._results.put((None, make(job)))
             except BaseException as error:
                 self._results.put((error, None))
 

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 # Indices are worked out for this many positions at once, to spread NumPy's cost per call.
-_RUN = 1 << 15
+_RUN = 1 << 16
 
 Run = tuple[np.ndarray, int, np.ndarray | None]
 

@@ -1,14 +1,17 @@
 """Working ahead, in order and within bounds: each worker in turn gets the next job."""
 
+import time
 from collections import deque
 from collections.abc import Generator, Iterator
-from itertools import chain, cycle, islice
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from grxdata.checks import whole_number
 from grxdata.running.blocks import Job, Recipe
 
 _JOBS_PER_WORKER = 2  # one running and one waiting, so that no worker idles
+_QUICK_JOB = 0.0005  # seconds; below this, handing a job to a thread costs more than it gains
 
 Blocks = Generator[tuple[Job, Any], None, None]
 
@@ -23,6 +26,7 @@ class Workers:
             )
         self.count = self.threads or self.processes
         self._idle: list[Any] = []  # a pool that was slow to start is kept for the next pass
+        self._job_seconds = _QUICK_JOB  # a running mean, for threads
 
     def make_ahead(self, recipe: Recipe, jobs: Iterator[Job]) -> Blocks:
         """`(job, recipe.make(job))` for each job."""
@@ -30,10 +34,12 @@ class Workers:
 
         first = list(islice(jobs, self.count))  # a short epoch needs fewer workers
         pool = self._idle.pop() if self._idle else Pool(self.count, bool(self.processes))
-        waiting: deque[Any] = deque()
+        make = partial(self._timed, recipe)
+        workers, waiting = pool.in_turn(recipe, make, len(first)), deque[Any]()
         try:
-            for job, worker in zip(chain(first, jobs), cycle(pool.begin(recipe, len(first)))):
-                waiting.append((job, worker.start(job)))
+            for job in chain(first, jobs):
+                is_quick = self._job_seconds < _QUICK_JOB
+                waiting.append((job, partial(make, job) if is_quick else next(workers).start(job)))
                 if len(waiting) > _JOBS_PER_WORKER * self.count:
                     yield _oldest(waiting)
             while len(waiting) > 1:
@@ -48,6 +54,12 @@ class Workers:
         else:
             pool.close()
         yield last
+
+    def _timed(self, recipe: Recipe, job: Job) -> Any:
+        began = time.perf_counter()
+        block = recipe.make(job)
+        self._job_seconds += (time.perf_counter() - began - self._job_seconds) / 32
+        return block
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Workers, (self.threads, self.processes)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-_PIECE = 1 << 21  # values that are worked on at once, so that they stay in the CPU's cache
+_PIECE = 1 << 21  # values that are worked on at once
 _LONG_RUN = 8192  # NumPy's buffer size
 
 
@@ -25,6 +25,12 @@ def kernels_for(array: Any) -> Any:
 def full_scale(dtype: np.dtype) -> int:
     """The value that stands for 1.0: the maximum of an unsigned dtype, and 1 for the others."""
     return 256**dtype.itemsize - 1 if dtype.kind == "u" else 1
+
+
+def _pieces(x: np.ndarray, count: int, multiple: int = 1) -> list[slice]:
+    """`count` rows like those of `x`, in runs that stay in the CPU's cache."""
+    step = multiple * max(1, _PIECE // max(1, multiple * math.prod(x.shape[1:])))
+    return [slice(start, start + step) for start in range(0, count, step)]
 
 
 def dtype_of(x: np.ndarray) -> np.dtype:
@@ -65,10 +71,9 @@ def standardize(x: np.ndarray, mean: np.ndarray, scale: np.ndarray, order: Any) 
         tile = -(-_LONG_RUN // row)
         shape = tile, *x.shape[1:]
         mean, scale = (_tiled(v.tobytes(), v.dtype, v.shape, shape) for v in (mean, scale))
-    step = tile * max(1, _PIECE // (tile * row))
-    for start in range(0, len(x), step):
-        piece = out[start : start + step]
-        piece[...] = x[start : start + step]
+    for rows in _pieces(x, len(x), tile):
+        piece = out[rows]
+        piece[...] = x[rows]
         rest = len(piece) % tile
         tiles = piece[rest:].reshape(len(piece) // tile, tile, *x.shape[1:])
         tiles -= mean
@@ -89,6 +94,11 @@ def crop(x: np.ndarray, size: tuple[int, int], pad: int, fill: Any, corners: Any
     if planes > 1 == channels and x.strides[1] < x.strides[3]:
         # The channels are interleaved in memory. Leaving them so makes the lines fewer and longer.
         return crop(x.swapaxes(1, 4), size, pad, fill, corners).swapaxes(1, 4)
+    if n > 1 and x.size > 4 * _PIECE:  # so that the padded copy stays small
+        out = np.empty((n, planes, *size, channels), x.dtype)
+        for piece in _pieces(x, n):
+            out[piece] = crop(x[piece], size, pad, fill, corners[:, piece])
+        return out
     x = np.ascontiguousarray(x)
     if pad:
         padded = np.full((n, planes, height + 2 * pad, width + 2 * pad, channels), fill, x.dtype)
@@ -112,22 +122,24 @@ def _windows(x: np.ndarray, height: int, width: int) -> np.ndarray:
     )
 
 
-def flip(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """A copy in which `x[rows]` is `x[rows, :, :, ::-1]`."""
-    out, (width, channels) = x.copy(), x.shape[3:]
-    chosen = out.take(rows, axis=0)
+def flip(x: np.ndarray, rows: np.ndarray, may_edit: bool = False) -> np.ndarray:
+    """`x`, or a copy of it, in which `x[rows]` is `x[rows, :, :, ::-1]`."""
+    out = np.ascontiguousarray(x) if may_edit else x.copy()
+    for piece in _pieces(x, len(rows)):
+        out[rows[piece]] = _mirrored(out.take(rows[piece], axis=0))
+    return out
+
+
+def _mirrored(x: np.ndarray) -> np.ndarray:
+    width, channels = x.shape[3:]
     if channels > 1:  # one gather within each line
         backwards = np.arange(width * channels).reshape(width, channels)[::-1].ravel()
-        out[rows] = (
-            chosen.reshape(-1, width * channels).take(backwards, axis=1).reshape(chosen.shape)
-        )
-    elif x.itemsize == 1 and chosen.size and not chosen.size % 8:
+        return x.reshape(-1, width * channels).take(backwards, axis=1).reshape(x.shape)
+    if x.itemsize == 1 and x.size and not x.size % 8:
         # Three times as fast for bytes: reverse them all eight at a time, then reorder the lines.
-        backwards = chosen.reshape(-1).view(">u8")[::-1].astype("<u8").view(np.uint8)
-        out[rows] = backwards.view(f"V{width}")[::-1].copy().view(x.dtype).reshape(chosen.shape)
-    else:
-        out[rows] = chosen[:, :, :, ::-1]
-    return out
+        backwards = x.reshape(-1).view(">u8")[::-1].astype("<u8").view(np.uint8)
+        return backwards.view(f"V{width}")[::-1].copy().view(x.dtype).reshape(x.shape)
+    return x[:, :, :, ::-1]
 
 
 def extremes(x: np.ndarray) -> tuple[float, ...]:

@@ -56,7 +56,7 @@ def crop(x: torch.Tensor, size: tuple[int, int], pad: int, fill: Any, corners: A
     return _as(windows[*in_kind(np.array([np.arange(len(x)), *corners]), x)].contiguous(), x)
 
 
-def flip(x: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
+def flip(x: torch.Tensor, rows: np.ndarray, may_edit: bool = False) -> torch.Tensor:
     chosen = np.zeros((len(x), 1, 1, 1, 1), bool)
     chosen[rows] = True
     return _as(torch.where(in_kind(chosen, x), _signed(x).flip(3), _signed(x)).contiguous(), x)
