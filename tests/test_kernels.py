@@ -42,15 +42,17 @@ def test_flip(kind, x, may_edit, data):
     assert may_edit or np.array_equal(source, x)
 
 
-@pytest.mark.parametrize("shape", [(70, 3, 224, 224, 1), (70, 1, 224, 224, 3), (2, 9, 999, 999, 1)])
-def test_batches_that_are_cropped_and_flipped_in_pieces(shape):
+@pytest.mark.parametrize("size, pad", [((224, 224), 4), ((20, 260), 40)])
+@pytest.mark.parametrize("shape", [(70, 3, 224, 224, 1), (70, 1, 224, 224, 3)])
+def test_crop_and_flip_of_large_images(shape, size, pad):
     random = np.random.default_rng(0)
-    x, corners = random.integers(0, 256, shape, np.uint8), random.integers(0, 9, (2, shape[0]))
-    kernels, fill, rows = kernels_for(x), np.zeros((), np.uint8), np.arange(1, len(x))
-    padded = np.pad(x, [(0, 0), (0, 0), (4, 4), (4, 4), (0, 0)])
-    want = [image[:, t : t + 200, s : s + 190] for image, t, s in zip(padded, *corners)]
-    assert_same(kernels.crop(x, (200, 190), 4, fill, corners), np.array(want))
-    assert_same(kernels.flip(x, rows), np.concatenate([x[:1], x[1:, :, :, ::-1]]))
+    x, rows = random.integers(0, 256, shape, np.uint8), np.arange(1, shape[0])
+    padded = np.pad(x, [(0, 0), (0, 0), (pad, pad), (pad, pad), (0, 0)], constant_values=7)
+    last = np.subtract(padded.shape[2:4], size)
+    corners = np.array([[0, 0], last, *random.integers(0, last + 1, (len(x) - 2, 2))]).T
+    want = [image[:, t : t + size[0], s : s + size[1]] for image, t, s in zip(padded, *corners)]
+    assert_same(kernels_for(x).crop(x, size, pad, np.uint8(7), corners), np.array(want))
+    assert_same(kernels_for(x).flip(x, rows), np.concatenate([x[:1], x[1:, :, :, ::-1]]))
 
 
 @given(

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 _PIECE = 1 << 21  # values that are worked on at once
+_LARGE_IMAGE = 1 << 17  # values
 _LONG_RUN = 8192  # NumPy's buffer size
 
 
@@ -94,10 +95,12 @@ def crop(x: np.ndarray, size: tuple[int, int], pad: int, fill: Any, corners: Any
     if planes > 1 == channels and x.strides[1] < x.strides[3]:
         # The channels are interleaved in memory. Leaving them so makes the lines fewer and longer.
         return crop(x.swapaxes(1, 4), size, pad, fill, corners).swapaxes(1, 4)
-    if n > 1 and x.size > 4 * _PIECE:  # so that the padded copy stays small
-        out = np.empty((n, planes, *size, channels), x.dtype)
-        for piece in _pieces(x, n):
-            out[piece] = crop(x[piece], size, pad, fill, corners[:, piece])
+    if pad and math.prod(x.shape[1:]) >= _LARGE_IMAGE:  # a loop costs less than a padded copy
+        out = np.full((n, planes, *size, channels), fill, x.dtype)
+        for image, target, top, left in zip(x, out, *(corners - pad).tolist()):
+            inside = target[:, max(-top, 0) :, max(-left, 0) :]
+            seen = image[:, max(top, 0) :, max(left, 0) :][:, : inside.shape[1], : inside.shape[2]]
+            inside[:, : seen.shape[1], : seen.shape[2]] = seen
         return out
     x = np.ascontiguousarray(x)
     if pad:
