@@ -5,7 +5,6 @@ job covers many batches. Such a block is just a big batch, which is cut up at th
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -48,7 +47,7 @@ class Recipe:
     device_stages: Sequence[Stage] = ()  # the ones left for a GPU
     block_bytes: int = 0  # 0 makes each block one batch
     takes_first_field: bool = False  # a transform has been given no `fields=`
-    _first_sample: Any = None
+    _first: Any = None
 
     def make(self, job: Job) -> Any:
         """The block for `job`: a pure function of it, so any worker gives the same."""
@@ -56,36 +55,41 @@ class Recipe:
         token = current_scope.set(scope)
         try:
             block = read_batch(self.dataset, job.indices, self.collate_fn, self.batching != SAMPLE)
-        finally:
-            current_scope.reset(token)
-        if self.takes_first_field and type(block) is not tuple and children(block):
-            if self._first_sample is None:
-                self._first_sample = self._read_first_sample()
-            block = _in_order_of(self._first_sample, block)
-        if self.stages:
-            block = self.transform(job, map_arrays(unwrapped, block), self.stages)
-        return block
-
-    def transform(self, job: Job, block: Any, stages: Sequence[Stage]) -> Any:
-        scope = Scope(self.seed, job.epoch, job.positions, job.batch_size)
-        rows = len(job.positions) if self.block_bytes else None  # a block must keep its rows
-        token = current_scope.set(scope)
-        try:
-            for stage in stages:
-                scope.stage, scope.rowwise = stage.place, stage.rowwise
-                block = stage.transform(block) if stage.built_in else _checked(stage, block, rows)
+            if self.takes_first_field and type(block) is not tuple and children(block):
+                block = _in_order_of(self._first_sample(), block)
+            if self.stages:
+                block = self._run(self.stages, map_arrays(unwrapped, block), scope)
             return block
         finally:
             current_scope.reset(token)
 
-    def _read_first_sample(self) -> Any:
+    def transform(self, job: Job, block: Any, stages: Sequence[Stage]) -> Any:
+        """Run more stages on a block that has been made."""
+        scope = Scope(self.seed, job.epoch, job.positions, job.batch_size)
+        token = current_scope.set(scope)
+        try:
+            return self._run(stages, block, scope)
+        finally:
+            current_scope.reset(token)
+
+    def _run(self, stages: Sequence[Stage], block: Any, scope: Scope) -> Any:
+        rows = len(scope.positions) if self.block_bytes else None  # a block must keep its rows
+        for stage in stages:
+            scope.stage, scope.rowwise = stage.place, stage.rowwise
+            block = stage.transform(block) if stage.built_in else _checked(stage, block, rows)
+        return block
+
+    def _first_sample(self) -> Any:
         """The first sample that can be read, as a batch. Empty if `collate_fn` refuses just one."""
-        as_read = Recipe(self.dataset, self.collate_fn, self.batching, self.seed)
-        with suppress(Exception):
-            for index in range(len(self.dataset)):
-                with suppress(SampleError):
-                    return as_read.make(Job(0, np.array([index]), np.array([index]), 1))
-        return {}
+        as_read, index = Recipe(self.dataset, self.collate_fn, self.batching, self.seed), 0
+        while self._first is None and index < len(self.dataset):
+            try:
+                self._first = as_read.make(Job(0, np.array([index]), np.array([index]), 1))
+            except SampleError:
+                index += 1
+            except Exception:
+                self._first = {}
+        return self._first
 
     def rows_per_block(self, job: Job) -> int:
         """As many as fit `block_bytes`, going by one row as it is read and as it ends up."""
@@ -130,16 +134,16 @@ Split = Callable[[Any, int, Path], Iterable[Any]]
 
 def cut(block: Any, rows: int, size: int, split: Split, path: Path = ()) -> Iterable[Any]:
     """A block of `rows` rows as batches of `size`. `split` does that to one array."""
-    inner = batch_children(block, rows)
-    if inner:
-        fields = [cut(field, rows, size, split, (*path, key)) for key, field in inner.items()]
-        if type(block) is tuple:
-            return zip(*fields)
-        if type(block) is dict:
-            return map(dict, map(zip, repeat(tuple(block)), zip(*fields)))
-        return map(rebuild, repeat(block), zip(*fields))
     if is_array(block):
         return split(block, size, path)
+    inner = dict(enumerate(block)) if type(block) is tuple else batch_children(block, rows)
+    if inner:
+        batches = zip(*[cut(field, rows, size, split, (*path, k)) for k, field in inner.items()])
+        if type(block) is tuple:  # tuples and dicts are the usual batches, so worth short cuts
+            return batches
+        if type(block) is dict:
+            return map(dict, map(zip, repeat(tuple(block)), batches))
+        return map(rebuild, repeat(block), batches)
     if isinstance(block, list):  # an item per sample
         parts = (block[start : start + size] for start in range(0, rows, size))
         return (map_arrays(lambda x, _: next(iter(split(x, len(x), path))), p) for p in parts)

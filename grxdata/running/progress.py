@@ -15,6 +15,8 @@ from grxdata.running.schedule import Schedule
 
 STATE_VERSION = 1
 
+MakeSchedule = Callable[[Order, int], Schedule]  # from an order and a starting position
+
 
 @dataclass(slots=True, eq=False)
 class Cursor:
@@ -47,6 +49,8 @@ class Cursor:
 
 
 class Progress:
+    """Hands out epochs to a loader's passes, and knows which of them a saved state describes."""
+
     def __init__(self, seed: int | None, sampler: Sampler) -> None:
         self.seed_given = seed is not None
         self.seed = whole_number("seed", np.random.randint(2**31) if seed is None else seed)
@@ -56,32 +60,48 @@ class Progress:
         self.stepping: Cursor | None = None  # where steps() goes on
         self.last: Cursor | None = None  # of the pass that gave the last batch
 
-    def begin(self, n: int, by_steps: bool, schedule: Callable[[Order, int], Schedule]) -> Cursor:
-        """The cursor of a new pass: at a restored place, where steps() left off, or a new epoch."""
-        sampler, last, place = self.sampler, self.last, self.restored
-        if by_steps:
-            place = self.stepping or self.restored or self._current()
-            place = place if place and place.has_more() else None
+    def begin_epoch(self, n: int, schedule: MakeSchedule) -> Cursor:
+        """The cursor of a `for` loop: at the restored place, or at the start of a new epoch."""
+        restored = self.restored
+        cursor = self._begin(restored, n, schedule)
+        if not restored and self.stepping and self.stepping.over:
+            self.stepping = None  # between epochs, steps() has no place to keep
+        return cursor
+
+    def begin_steps(self, n: int, schedule: MakeSchedule) -> Cursor:
+        """The cursor of steps(): where it left off, or at first where the loader stands."""
+        place = self.stepping or self.restored or self._current()
+        place = place if place and place.has_more() else None
+        self.stepping = self._begin(place, n, schedule, replaces=self.stepping)
+        return self.stepping
+
+    def _begin(
+        self, place: Cursor | None, n: int, schedule: MakeSchedule, replaces: Cursor | None = None
+    ) -> Cursor:
         if place:
             cursor = Cursor(place.epoch, place.dataset_length, place.order, place.position)
         else:
-            cursor = Cursor(self.next_epoch, n, sampler.order(n, self.seed, self.next_epoch))
+            cursor = Cursor(self.next_epoch, n, self.sampler.order(n, self.seed, self.next_epoch))
         cursor.schedule = schedule(cursor.order, cursor.start)
         cursor.steps, cursor.open = cursor.schedule.steps, True
-        sharded = (cursor.schedule.ranks > 1 and sampler.seeded) or sampler.own_rank is not None
-        abandoned = last and last.schedule and last.step + last.failed < last.steps
-        if sharded and abandoned and not (by_steps and last is self.stepping):
+        if self.last and self.last is not replaces:
+            self._require_ranks_in_step(self.last, cursor.schedule.ranks)
+        # Nothing can fail from here on, so a refusal has changed nothing.
+        if replaces:
+            replaces.open = False
+        if not place:
+            self.next_epoch += 1
+        cursor.outer = self._open_pass() if self.last else None
+        self.last, self.restored = cursor, None
+        return cursor
+
+    def _require_ranks_in_step(self, last: Cursor, ranks: int) -> None:
+        sharded = (ranks > 1 and self.sampler.uses_seed) or self.sampler.own_rank is not None
+        if sharded and last.schedule and last.step + last.failed < last.steps:
             raise RuntimeError(
                 "the last pass over this shuffled shard stopped early, so this rank may be ahead "
                 "of the others; call loader.set_epoch(epoch) on every rank, and peek with batch(0)"
             )
-        if by_steps and self.stepping:
-            self.stepping.open = False  # whoever holds it will follow this one
-        cursor.outer, self.last, self.restored = last and self._open_pass(), cursor, None
-        self.next_epoch += place is None
-        if by_steps or (not place and self.stepping and self.stepping.over):
-            self.stepping = cursor if by_steps else None  # between epochs, it has no place to keep
-        return cursor
 
     def _open_pass(self) -> Cursor | None:
         """The innermost pass that may yet go on. One overtaken after a single batch was a peek."""

@@ -26,14 +26,14 @@ class Sampler:
     own_rank: int | None = None  # set if the order is already one rank's share
 
     def __init__(self, shuffle: bool) -> None:
-        self.seeded, self.name = shuffle, "shuffled" if shuffle else "sequential"
+        self.uses_seed, self.name = shuffle, "shuffled" if shuffle else "sequential"
 
     def length(self, dataset_length: int) -> int:
         """The number of positions in an epoch."""
         return dataset_length
 
     def order(self, n: int, seed: int, epoch: int, peek: bool = False) -> Order:
-        return Shuffle(n, seed, epoch) if self.seeded else Order(n)
+        return Shuffle(n, seed, epoch) if self.uses_seed else Order(n)
 
 
 class WeightedSampler(Sampler):
@@ -44,7 +44,7 @@ class WeightedSampler(Sampler):
     ['b', 'b', 'b', 'b']
     """
 
-    seeded = True
+    uses_seed = True
 
     def __init__(self, weights: ArrayLike, num_samples: int | None = None) -> None:
         values = np.asarray(weights, dtype=np.float64)
@@ -82,7 +82,7 @@ class _Drawn(Order):
 class Listed(Sampler):
     """A user's `sampler` or `batch_sampler`, as `name` says, listed once for each pass."""
 
-    seeded = False
+    uses_seed = False
 
     def __init__(self, source: Any, name: str) -> None:
         if not hasattr(source, "__len__"):

@@ -54,6 +54,6 @@ def resolve_shard(shard: Shard, sampler: Sampler, seed_given: bool) -> tuple[int
             "this sampler cannot be sharded exactly, as it may give each rank another order; "
             "use WeightedSampler or a list, or shard=False if it splits the data itself"
         )
-    if sampler.seeded and not seed_given:
+    if sampler.uses_seed and not seed_given:
         raise ValueError("shuffled shards need one order on all ranks; pass the same seed= to each")
     return rank, ranks
