@@ -1,5 +1,6 @@
 """One feature at a time, beside the usual way to do the same, on small and large inputs."""
 
+import os
 import tempfile
 from collections import deque
 
@@ -215,7 +216,33 @@ def own_transform():
         )
 
 
+def keras_fit():
+    """An epoch of `fit` for one dense layer, where feeding the model matters most."""
+    os.environ["KERAS_BACKEND"] = "jax"
+    import keras
+
+    from grxdata.keras import as_dataset
+
+    def epoch(*arguments, **options):
+        model = keras.Sequential([keras.Input((19,)), keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        model.fit(*arguments, verbose=0, **options)  # compiles it
+        return lambda: model.fit(*arguments, verbose=0, **options)
+
+    for n in 1000, 200_000:
+        x, y = random.random((n, 19), np.float32), random.random((n, 1), np.float32)
+        by_torch = data.DataLoader(data.TensorDataset(*tensors(x, y)), 64, shuffle=True)
+        mine, arrays, torchs = seconds(
+            epoch(as_dataset(gx.DataLoader((x, y), 64)), shuffle=False),
+            epoch(x, y, batch_size=64),
+            epoch(by_torch, shuffle=False),
+        )
+        yield f"Keras's `fit` on {n:,} rows", mine, "arrays given to Keras", arrays / mine
+        yield f"Keras's `fit` on {n:,} rows", mine, "torch", torchs / mine
+
+
 def tasks():
-    found = [row for rows in (own_transform, resume, each_transform) for row in rows()]
+    parts = own_transform, resume, keras_fit, each_transform
+    found = [row for rows in parts for row in rows()]
     rows = [(name, f"{time * 1e3:.3g}", peer, f"{ratio:.2f}x") for name, time, peer, ratio in found]
     print_table(["task", "ms", "beside", "our speed over it"], rows)

@@ -1,7 +1,5 @@
 """How far each pass has come, and the state that a loader saves. docs/resume.md has the format."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -32,7 +30,7 @@ class Cursor:
     failed: bool = False  # the batch at `step` has raised, so going on means leaving it out
     in_blocks: bool = True  # until the plan rules that out, or a block fails
     open: bool = False  # someone holds its iterator, and may ask for more
-    outer: Cursor | None = None  # the open pass that this one interrupted
+    outer: "Cursor | None" = None  # the open pass that this one interrupted
 
     @property
     def position(self) -> int:

@@ -1,22 +1,18 @@
 """Where each epoch's order comes from: the shuffle, weights, or a sampler of the user's."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Sequence
 from itertools import accumulate, chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from grxdata.checks import checked_indices, whole_number
 from grxdata.fields import is_array
 from grxdata.interop import as_numpy
 from grxdata.order import Order, Shuffle
 from grxdata.running.draws import derive_key, uniform
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 
 class Sampler:
