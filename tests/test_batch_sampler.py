@@ -103,3 +103,28 @@ RANDOM = data.BatchSampler(data.RandomSampler(X), 4, drop_last=False)
 def test_what_cannot_be_exact_is_an_error(options, error, message):
     with pytest.raises(error, match=message):
         list(DataLoader(X, **options))
+
+
+class Grouped(data.BatchSampler):
+    pass
+
+
+def grouped_loader(cls):
+    sampler = data.DistributedSampler(range(12), num_replicas=2, rank=0)
+    return DataLoader(range(12), batch_sampler=cls(sampler, 2, False), shard=False)
+
+
+def test_the_epoch_reaches_the_sampler_inside_a_subclass():
+    theirs, mine = grouped_loader(data.BatchSampler), grouped_loader(Grouped)
+    epochs = [joined(mine) for _ in range(3)]
+    assert epochs == [joined(theirs) for _ in range(3)] and epochs[0] != epochs[1]
+
+
+def test_a_state_saved_while_that_sampler_stayed_at_epoch_0_finishes_its_epoch():
+    loader = grouped_loader(Grouped)
+    first = joined(loader.steps(1))
+    resumed = grouped_loader(Grouped)
+    resumed.load_state_dict({**loader.state_dict(), "epoch": 5})
+    again = grouped_loader(Grouped)
+    again.load_state_dict(resumed.state_dict())
+    assert first + joined(resumed) == first + joined(again) == joined(grouped_loader(Grouped))

@@ -1,6 +1,8 @@
 """Where a loader stands after peeks, nested loops, errors and changes to its dataset."""
 
+import copy
 import json
+import pickle
 from itertools import islice
 
 import numpy as np
@@ -270,3 +272,47 @@ def test_batch_under_a_random_sampler_gives_the_batches_of_one_epoch(options):
     for _ in range(2):
         picked = joined(loader.batch(i) for i in range(len(loader)))
         assert sorted(picked) == list(range(100)) and joined(loader) == picked
+
+
+class Failing:
+    """A rowwise function that raises on its `nth` block, as a signal handler might."""
+
+    rowwise = True
+
+    def __init__(self, nth):
+        self.left = nth
+
+    def __call__(self, block):
+        self.left -= len(block) > 1  # a single row is only the trial of a row's size
+        if self.left == 0:
+            self.left = -1
+            raise TimeoutError
+        return block
+
+
+@pytest.mark.parametrize("nth", [1, 2])
+def test_an_error_that_does_not_come_again_is_raised_and_costs_no_batch(nth):
+    rows = np.broadcast_to(np.arange(40)[:, None], (40, 50_000))
+    batches, seen = iter(DataLoader(rows, 2, False, transform=Failing(nth))), []
+    with pytest.raises(TimeoutError):
+        for batch in batches:
+            seen += batch[:, 0].tolist()
+    assert len(seen) == 10 * (nth - 1)
+    assert seen + [row for batch in batches for row in batch[:, 0].tolist()] == list(range(40))
+
+
+def test_a_block_is_tried_again_at_the_size_that_it_failed_at():
+    parts = [np.zeros((64, 1 << 16), "i1"), np.zeros((32, 1 << 16), "i8")]
+    dataset = gx.ConcatDataset([*parts, parts[0]])
+    assert [len(batch) for batch in DataLoader(dataset, 4, False)] == [4] * 40
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_loader_copied_in_mid_pass_has_no_open_pass(duplicate):
+    loader = DataLoader(range(10), 2, seed=0)
+    batches = iter(loader)
+    next(batches), next(batches)
+    twin = duplicate(loader)
+    assert twin.state_dict() == loader.state_dict()
+    list(twin), list(twin)
+    assert (twin.state_dict()["epoch"], twin.state_dict()["position"]) == (3, 0)

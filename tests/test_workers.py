@@ -94,15 +94,60 @@ def test_prefetch_is_bounded():
     assert 2 <= len(read) <= 5
 
 
-def test_threads_take_slow_jobs_and_leave_quick_ones_to_the_caller(monkeypatch):
-    def in_threads(seconds):
-        dataset = Samples(30, lambda _: time.sleep(seconds) or threading.current_thread().name)
-        return [name == ["grxdata"] for name in DataLoader(dataset, 1, num_threads=2)]
+def thread_names(block):
+    return np.full(len(block), threading.current_thread().name)
 
-    assert all(in_threads(0.002))
+
+def test_threads_take_slow_blocks_and_leave_quick_ones_to_the_caller(monkeypatch):
+    def names(seconds):
+        name = gx.rowwise(lambda block: time.sleep(seconds) or thread_names(block))
+        rows = np.broadcast_to(0, (20, 1 << 20))  # a block is one row
+        return joined(DataLoader(rows, 1, transform=name, num_threads=2))
+
+    assert set(names(0.002)) == {"grxdata"}
     monkeypatch.setattr("grxdata.running.workers._QUICK_JOB", 60)  # however busy the machine is
-    quick = in_threads(0)
-    assert quick[0] and not any(quick[10:])
+    quick = names(0)
+    assert quick[0] == "grxdata" and set(quick[10:]) == {"MainThread"}
+
+
+def test_a_dataset_never_meets_the_caller_s_autocast_in_some_batches():
+    import torch
+
+    dataset = Samples(200, lambda _: torch.ones(1, 4) @ torch.ones(4, 4))
+    with torch.autocast("cpu"):
+        dtypes = {batch.dtype for batch in DataLoader(dataset, 1, num_threads=2, backend="torch")}
+    assert dtypes == {torch.float32}
+
+
+class IntoBuffer:
+    def __init__(self):
+        self.buffer = np.empty((1, 1 << 21), np.float32)
+
+    def __call__(self, batch):
+        self.buffer[:] = np.reshape(batch, (1, 1))
+        return self.buffer
+
+
+@pytest.mark.parametrize("role", ["transform", "collate_fn"])
+@pytest.mark.parametrize("pool", [{"num_threads": 1}, {"num_workers": 1}], ids=str)
+def test_a_function_may_fill_one_buffer_again_while_its_batch_waits(role, pool, fork):
+    for number, batch in enumerate(DataLoader(range(8), 1, False, **{role: IntoBuffer()}, **pool)):
+        time.sleep(0.01)
+        assert (batch == number).all()
+
+
+def test_a_worker_s_death_costs_no_batch_that_it_had_sent(fork):
+    def read(index):
+        time.sleep(0.1 * (index == 3))
+        return die_at_3(index)
+
+    batches = iter(DataLoader(Samples(9, read), 1, False, num_workers=1))
+    first = next(batches), next(batches)
+    time.sleep(0.5)
+    assert joined([*first, next(batches)]) == [0, 1, 2]
+    with pytest.raises(RuntimeError, match="died"):
+        next(batches)
+    assert joined(batches) == [4, 5, 6, 7, 8]
 
 
 def test_workers_see_changes_and_slow_starters_are_kept(start_method):

@@ -13,7 +13,16 @@ import numpy as np
 
 from grxdata.collate import CollateFn
 from grxdata.dataset import BLOCK, SAMPLE, SampleError, read_batch, require_rows
-from grxdata.fields import Path, batch_children, children, flatten, is_array, map_arrays, rebuild
+from grxdata.fields import (
+    Path,
+    batch_children,
+    children,
+    copied,
+    flatten,
+    is_array,
+    map_arrays,
+    rebuild,
+)
 from grxdata.interop import unwrapped
 from grxdata.running.draws import Scope, current_scope
 
@@ -47,19 +56,21 @@ class Recipe:
     device_stages: Sequence[Stage] = ()  # the ones left for a GPU
     block_bytes: int = 0  # 0 makes each block one batch
     takes_first_field: bool = False  # a transform has been given no `fields=`
+    any_thread: bool = False  # no code of the user's can tell threads apart, as by torch's autocast
+    copies: bool = False  # a user's function may fill its buffer again while this block waits
     _first: Any = None
 
     def make(self, job: Job) -> Any:
         """The block for `job`: a pure function of it, so any worker gives the same."""
         scope = Scope(self.seed, job.epoch, job.positions, job.batch_size, self.batching == BLOCK)
-        token = current_scope.set(scope)
+        token, at_once = current_scope.set(scope), self.batching != SAMPLE
         try:
-            block = read_batch(self.dataset, job.indices, self.collate_fn, self.batching != SAMPLE)
+            block = read_batch(self.dataset, job.indices, self.collate_fn, at_once)
             if self.takes_first_field and type(block) is not tuple and children(block):
                 block = _in_order_of(self._first_sample(), block)
             if self.stages:
                 block = self._run(self.stages, map_arrays(unwrapped, block), scope)
-            return block
+            return copied(block) if self.copies else block
         finally:
             current_scope.reset(token)
 

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from grxdata.collate import CollateFn, stack
+from grxdata.backends.numpy import Backend
+from grxdata.collate import CollateFn, Stack, stack
 from grxdata.dataset import BLOCK, SAMPLE, batching
 from grxdata.datasets.twin import fastest_twin
 from grxdata.running.blocks import Recipe, Stage
 from grxdata.running.draws import is_rowwise
+from grxdata.running.workers import Workers
 from grxdata.transforms.augment import Augment, RandomCrop
 from grxdata.transforms.base import Transform, is_built_in, names_in
 from grxdata.transforms.layout import ChannelsFirst, ChannelsLast, ToFloat
@@ -30,8 +32,8 @@ def plan(
     collate_fn: CollateFn | None,
     transforms: Sequence[Any],
     seed: int,
-    on_device: bool,
-    in_threads: bool,
+    backend: Backend,
+    workers: Workers,
 ) -> Recipe:
     """Done anew for each pass, so that it sees changes made to the dataset between epochs."""
     stacks = collate_fn is None or collate_fn is stack  # any other gets real samples
@@ -44,13 +46,23 @@ def plan(
         stages = _convert_late(_tell_augments(stages, "NCHW" if pixel_dtype else None))
     # Users' functions take NumPy, so a device gets the built-in stages after the last of those.
     on_host = len(stages)
-    while on_device and on_host and stages[on_host - 1].built_in:
+    while backend.on_device and on_host and stages[on_host - 1].built_in:
         on_host -= 1
     in_blocks = reads == BLOCK and all(stage.rowwise for stage in stages)
-    block_bytes = (_THREAD_BLOCK_BYTES if in_threads else _BLOCK_BYTES) if in_blocks else 0
-    host, device = stages[:on_host], stages[on_host:]
-    on_first = any(isinstance(t, Transform) and t.fields is None for t in transforms)
-    return Recipe(dataset, collate_fn, reads, seed, host, device, block_bytes, on_first)
+    block_bytes = (_THREAD_BLOCK_BYTES if workers.threads else _BLOCK_BYTES) if in_blocks else 0
+    ours = isinstance(collate_fn, Stack | None) and all(stage.built_in for stage in stages)
+    return Recipe(
+        dataset,
+        collate_fn,
+        reads,
+        seed,
+        stages=stages[:on_host],
+        device_stages=stages[on_host:],
+        block_bytes=block_bytes,
+        takes_first_field=any(isinstance(t, Transform) and t.fields is None for t in transforms),
+        any_thread=in_blocks or (ours and type(dataset) is list),
+        copies=workers.count > 0 and not ours,
+    )
 
 
 def _tell_augments(stages: list[Stage], layout: str | None) -> list[Stage]:

@@ -13,7 +13,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from queue import SimpleQueue
 from typing import Any
 
@@ -54,10 +54,8 @@ class ProcessWorker:
         self.stop = self._process.kill  # a sample may be slow or stuck, so do not wait for it
 
     def send(self, message: Job | bytes) -> None:
-        try:
+        with suppress(OSError):  # if it has died, that is raised in its job's turn
             _send(self._socket, _pack(message))
-        except OSError as error:
-            raise RuntimeError(_DIED) from error
 
     def start(self, job: Job) -> Callable[[], Any]:
         self.send(job)

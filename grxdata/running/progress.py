@@ -16,7 +16,7 @@ STATE_VERSION = 1
 MakeSchedule = Callable[[Order, int], Schedule]  # from an order and a starting position
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Cursor:
     """The place of one pass: `step` batches beyond position `start` of `epoch`."""
 
@@ -25,10 +25,11 @@ class Cursor:
     order: Order
     start: int = 0
     schedule: Any = None  # a Schedule, once a pass runs from here
-    steps: int = 1
+    step_count: int = 1  # any number above 0 will do until there is a schedule
     step: int = 0
     failed: bool = False  # the batch at `step` has raised, so going on means leaving it out
     in_blocks: bool = True  # until the plan rules that out, or a block fails
+    block_rows: int = 0  # measured once, so that a block that failed can be tried again as it was
     open: bool = False  # someone holds its iterator, and may ask for more
     outer: "Cursor | None" = None  # the open pass that this one interrupted
 
@@ -38,12 +39,16 @@ class Cursor:
 
     @property
     def over(self) -> bool:
-        return self.step >= self.steps
+        return self.step >= self.step_count
 
-    def has_more(self) -> bool:
+    def move_on(self) -> bool:
         """Step over a batch that has failed, and tell whether any is left."""
-        self.step, self.failed = self.step + self.failed, False
+        if self.failed:
+            self.step, self.failed = self.step + 1, False
         return not self.over
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "open": False}  # nobody holds the iterator of a copied loader
 
 
 class Progress:
@@ -69,7 +74,7 @@ class Progress:
     def begin_steps(self, n: int, schedule: MakeSchedule) -> Cursor:
         """The cursor of steps(): where it left off, or at first where the loader stands."""
         place = self.stepping or self.restored or self._current()
-        place = place if place and place.has_more() else None
+        place = place if place and place.move_on() else None
         self.stepping = self._begin(place, n, schedule, replaces=self.stepping)
         return self.stepping
 
@@ -81,7 +86,7 @@ class Progress:
         else:
             cursor = Cursor(self.next_epoch, n, self.sampler.order(n, self.seed, self.next_epoch))
         cursor.schedule = schedule(cursor.order, cursor.start)
-        cursor.steps, cursor.open = cursor.schedule.steps, True
+        cursor.step_count, cursor.open = cursor.schedule.steps, True
         if self.last and self.last is not replaces:
             self._require_ranks_in_step(self.last, cursor.schedule.ranks)
         # Nothing can fail from here on, so a refusal has changed nothing.
@@ -95,7 +100,7 @@ class Progress:
 
     def _require_ranks_in_step(self, last: Cursor, ranks: int) -> None:
         sharded = (ranks > 1 and self.sampler.uses_seed) or self.sampler.own_rank is not None
-        if sharded and last.schedule and last.step + last.failed < last.steps:
+        if sharded and last.schedule and last.step + last.failed < last.step_count:
             raise RuntimeError(
                 "the last pass over this shuffled shard stopped early, so this rank may be ahead "
                 "of the others; call loader.set_epoch(epoch) on every rank, and peek with batch(0)"
@@ -104,10 +109,13 @@ class Progress:
     def _open_pass(self) -> Cursor | None:
         """The innermost pass that may yet go on. One overtaken after a single batch was a peek."""
         cursor, overtaken = self.last, False
-        while cursor and (cursor.over or not cursor.open or (overtaken and cursor.step == 1)):
-            overtaken |= cursor.step > 1
+        while cursor:
+            was_a_peek = overtaken and cursor.step == 1
+            if cursor.open and not cursor.over and not was_a_peek:
+                return cursor
+            overtaken = overtaken or cursor.step > 1
             cursor = cursor.outer
-        return cursor
+        return None
 
     def _current(self) -> Cursor | None:
         """The pass that a state describes: an open one, or else the last if it stopped early."""
@@ -170,18 +178,21 @@ class Progress:
         if not position:
             _require(record, "order", self.sampler.name)
             if epoch == following:
-                return Cursor(epoch, n, Order(0), steps=0)
+                return Cursor(epoch, n, Order(0), step_count=0)
             return Cursor(epoch, n, self.sampler.order(n, seed, epoch))
         order = self.sampler.order(n, seed, epoch)
         if isinstance(order, Shuffle) and record.get("order") == "shuffled":
             order = Shuffle(n, seed, epoch, original=True)
+        if record.get("checksum") != order.checksum:  # 0.2.0 left a wrapped sampler at epoch 0
+            order = self.sampler.order(n, seed, 0)
         _require(record, "order", order.name)
         if position >= order.length:
             raise ValueError(f"cannot load this state: its position {position} is past the end")
         if record.get("checksum") != order.checksum:
             raise ValueError(
                 f"cannot resume exactly: the sampler now gives epoch {epoch} another order; use "
-                "shuffle=True, WeightedSampler, or a sampler whose set_epoch fixes its order"
+                "shuffle=True, WeightedSampler, or a sampler whose set_epoch fixes its order. "
+                "With DistributedSampler, each rank must load the state that it saved"
             )
         return Cursor(epoch, n, order, position)
 

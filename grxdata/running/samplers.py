@@ -119,8 +119,10 @@ class Listed(Sampler):
         return found
 
     def _list(self, n: int, epoch: int) -> Order:
-        if hasattr(self._inner, "set_epoch"):
-            self._inner.set_epoch(epoch)
+        wrapped = getattr(self.source, "sampler", None)
+        sampler: Any = self.source if hasattr(self.source, "set_epoch") else wrapped
+        if hasattr(sampler, "set_epoch"):
+            sampler.set_epoch(epoch)
         items = self.source if is_array(self.source) else list(self.source)
         if len(items) != len(self.source):
             raise ValueError(

@@ -26,7 +26,7 @@ class Workers:
             )
         self.count = self.threads or self.processes
         self._idle: list[Any] = []  # a pool that was slow to start is kept for the next pass
-        self._job_seconds = _QUICK_JOB  # a running mean, for threads
+        self._job_seconds = _QUICK_JOB  # a running mean, which processes never change
 
     def make_ahead(self, recipe: Recipe, jobs: Iterator[Job]) -> Blocks:
         """`(job, recipe.make(job))` for each job."""
@@ -35,11 +35,13 @@ class Workers:
         first = list(islice(jobs, self.count))  # a short epoch needs fewer workers
         pool = self._idle.pop() if self._idle else Pool(self.count, bool(self.processes))
         make = partial(self._timed, recipe)
-        workers, waiting = pool.in_turn(recipe, make, len(first)), deque[Any]()
+        turns, waiting = pool.in_turn(recipe, make, len(first)), deque[Any]()
         try:
             for job in chain(first, jobs):
-                is_quick = self._job_seconds < _QUICK_JOB
-                waiting.append((job, partial(make, job) if is_quick else next(workers).start(job)))
+                if recipe.any_thread and self._job_seconds < _QUICK_JOB:
+                    waiting.append((job, partial(make, job)))  # made here, once it is asked for
+                else:
+                    waiting.append((job, next(turns).start(job)))
                 if len(waiting) > _JOBS_PER_WORKER * self.count:
                     yield _oldest(waiting)
             while len(waiting) > 1:
