@@ -51,8 +51,16 @@ def children(node: Any) -> Mapping[Any, Any] | None:
     if kind == "dict":
         return node
     if kind == "dataclass":
-        return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
+        found = {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
+        for name, value in getattr(node, "__dict__", {}).items():  # __post_init__ may have set more
+            if name not in found and name[0] != "_" and not _is_cached(node, name):
+                found[name] = value
+        return found
     return dict(enumerate(node)) if _holds_arrays(node) else None
+
+
+def _is_cached(node: Any, name: str) -> bool:
+    return isinstance(getattr(type(node), name, None), functools.cached_property)
 
 
 def _holds_arrays(items: Any) -> bool:
@@ -80,12 +88,17 @@ def rebuild(node: Any, values: Sequence[Any]) -> Any:
         return list(values)
     if kind == "dataclass":
         twin = copy.copy(node)  # not the constructor, whose checks are meant for one sample
-        for field, value in zip(dataclasses.fields(node), values):
-            object.__setattr__(twin, field.name, value)
+        for name in list(getattr(node, "__dict__", ())):
+            if _is_cached(node, name):  # it was worked out for one sample
+                del vars(twin)[name]
+        for name, value in zip(children(node) or (), values):
+            object.__setattr__(twin, name, value)
         return twin
     if type(node) is dict or not isinstance(node, dict | UserDict):  # its copy may share contents
         return dict(zip(node, values))
     twin = copy.copy(node)
+    if getattr(node, "__dict__", None) is node:  # its keys are its attributes
+        object.__setattr__(twin, "__dict__", twin)
     for key, value in zip(node, values):
         twin[key] = value
     return twin

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from grxdata.checks import describe, whole_number
-from grxdata.collate import UNLIKE, Stack, Where, are_numbers, numbers
+from grxdata.collate import UNLIKE, Stack, Where, are_numbers, collate, numbers
 from grxdata.fields import kind_of, kinds_in
 from grxdata.interop import ARRAYS, as_numpy, form_of, in_kind, is_tensor
 
@@ -36,6 +36,8 @@ class Concatenate(Stack):
             where.require_same("rows of shape", row_shapes, f"only lengths may differ: {UNLIKE}")
             where.require_same("axis count", list(map(len, shapes)), UNLIKE)
             raise ValueError(f"{describe(where.path)} holds uneven rows; {UNLIKE}") from None
+        if kinds == {"list"} and rows.dtype.kind in "US":  # NumPy has made text of the numbers
+            return collate(values, list)
         if kinds != {"list"}:
             where.require_one_scale(values)
         return self.arrange(rows, values, where)
@@ -51,8 +53,9 @@ def _end_to_end(values: Sequence[Any], kinds: set[str], where: Where) -> Any:
     if kinds == {"list"}:
         return numbers(list(chain.from_iterable(values)), where)
     join = sys.modules["torch"].cat if kinds == {"tensor"} else np.concatenate
-    # np.array([]) is float64 and flat, whatever it stands for, so it gets no say.
-    return join([v for v in values if (v if type(v) is list else v.shape != (0,))] or values)
+    # np.array([]) is float64 and flat, whatever it stands for, so what has no rows gets no say.
+    with_rows = [v for v in values if (v if type(v) is list else v.shape[:1] != (0,))]
+    return join(with_rows or [v for v in values if np.ndim(v) > 1] or values)
 
 
 class Pad(Concatenate):

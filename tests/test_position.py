@@ -274,10 +274,9 @@ def test_batch_under_a_random_sampler_gives_the_batches_of_one_epoch(options):
         assert sorted(picked) == list(range(100)) and joined(loader) == picked
 
 
+@gx.rowwise
 class Failing:
     """A rowwise function that raises on its `nth` block, as a signal handler might."""
-
-    rowwise = True
 
     def __init__(self, nth):
         self.left = nth

@@ -1,6 +1,7 @@
 """`rowwise` and `draws`: a user's function may get whole blocks, and nothing else changes."""
 
 import functools
+import pickle
 
 import numpy as np
 import pytest
@@ -180,3 +181,37 @@ def test_a_block_reads_no_sample_outside_the_sampler():
 
     seen = set()
     assert joined(DataLoader(Guarded(9, int), 1, sampler=[5, 7])) == [5, 7] and seen == {5, 7}
+
+
+@gx.rowwise
+class Count:
+    def __call__(self, batch):
+        return np.full(len(batch), len(batch))
+
+
+class CountAgain(Count):
+    def __call__(self, batch):
+        return super().__call__(batch)
+
+
+class JustCount(Count):
+    pass
+
+
+def wrapped(function):
+    return functools.wraps(function)(lambda batch: function(batch))
+
+
+@pytest.mark.parametrize(
+    "transform, rows",
+    [
+        pytest.param(Count(), 8, id="a marked class"),
+        pytest.param(JustCount(), 8, id="its heir"),
+        pytest.param(CountAgain(), 2, id="its heir, with another __call__"),
+        pytest.param(pickle.loads(pickle.dumps(gx.rowwise(CountAgain()))), 8, id="a marked object"),
+        pytest.param(wrapped(gx.rowwise(CountAgain())), 2, id="a wrapper"),
+        pytest.param(gx.rowwise(wrapped(gx.rowwise(CountAgain()))), 8, id="a marked wrapper"),
+    ],
+)
+def test_the_mark_is_not_passed_on_to_other_code(transform, rows):
+    assert next(iter(DataLoader(np.arange(8), 2, transform=transform))).tolist() == [rows] * 2

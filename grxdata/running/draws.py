@@ -53,14 +53,17 @@ def rowwise(fn: Function) -> Function:
 
     The loader may then give it many batches at once, which is much faster.
     """
-    definition = isinstance(fn, FunctionType) or (isinstance(fn, type) and "__call__" in vars(fn))
-    marked: Any = fn if definition else functools.partial(fn)
-    marked.rowwise = True
+    if isinstance(fn, type) and "__call__" in vars(fn):
+        rowwise(fn.__call__)
+        return fn
+    marked: Any = fn if isinstance(fn, FunctionType) else functools.partial(fn)
+    marked.rowwise = marked  # and not True, which functools.wraps would copy to any wrapper
     return marked
 
 
 def is_rowwise(fn: Any) -> bool:
-    return getattr(fn, "rowwise", None) is True or hasattr(type(fn).__call__, "rowwise")
+    functions = getattr(fn, "__func__", fn), type(fn).__call__
+    return any([getattr(function, "rowwise", None) is function for function in functions])
 
 
 @dataclass(slots=True)

@@ -14,7 +14,7 @@ from grxdata.running.blocks import Recipe, Stage
 from grxdata.running.draws import is_rowwise
 from grxdata.running.workers import Workers
 from grxdata.transforms.augment import Augment, RandomCrop
-from grxdata.transforms.base import Transform, is_built_in, names_in
+from grxdata.transforms.base import Fields, Transform, is_built_in, names_in
 from grxdata.transforms.layout import ChannelsFirst, ChannelsLast, ToFloat
 from grxdata.transforms.normalize import Normalize
 
@@ -43,7 +43,7 @@ def plan(
     if pixel_dtype:
         stages.insert(0, Stage(ToFloat(), -1, True, True))
     if len(stages) > 1:
-        stages = _convert_late(_tell_augments(stages, "NCHW" if pixel_dtype else None))
+        stages = _convert_late(_tell_augments(stages, planar=bool(pixel_dtype)))
     # Users' functions take NumPy, so a device gets the built-in stages after the last of those.
     on_host = len(stages)
     while backend.on_device and on_host and stages[on_host - 1].built_in:
@@ -65,20 +65,20 @@ def plan(
     )
 
 
-def _tell_augments(stages: list[Stage], layout: str | None) -> list[Stage]:
+def _tell_augments(stages: list[Stage], planar: bool) -> list[Stage]:
     """Crops and flips need not infer a layout that is known, or copy what a crop has just made."""
     told: list[Stage] = []
+    known: list[tuple[Fields, bool]] = [(None, False)] if planar else []
     for stage in stages:
         transform: Any = stage.transform
-        on_first = stage.built_in and 0 in names_in(transform.fields)
-        if on_first and isinstance(transform, ChannelsFirst):
-            layout = "NHWC" if isinstance(transform, ChannelsLast) else "NCHW"
-        elif on_first and isinstance(transform, Augment):
+        if not stage.built_in:
+            known = []
+        elif isinstance(transform, ChannelsFirst):
+            known = [*known, (transform.fields, isinstance(transform, ChannelsLast))]
+        elif isinstance(transform, Augment):
             before = told[-1].transform if told else None
             is_new = type(before) is RandomCrop and _same_fields(before, transform)
-            stage = _changed(stage, layout=transform.layout or layout, _may_edit=is_new)
-        elif not stage.built_in or isinstance(transform, ChannelsFirst):
-            layout = None
+            stage = _changed(stage, _known=known, _may_edit=is_new)
         told.append(stage)
     return told
 
