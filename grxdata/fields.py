@@ -74,7 +74,8 @@ def batch_children(node: Any, rows: int) -> Mapping[Any, Any] | None:
     """`children` within a batch of `rows` samples, where a list with an item each is a field."""
     if not isinstance(node, list) or len(node) != rows:
         return children(node)
-    if all(is_array(item) and item.shape[:1] == (rows,) for item in node):
+    inside = () if node and isinstance(node[0], str) else flatten(node).values()
+    if {field.shape[:1] for field in inside if is_array(field)} == {(rows,)}:
         raise ValueError("a list of arrays could be samples or fields; stack it, or use a tuple")
     return None
 

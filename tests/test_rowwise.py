@@ -215,3 +215,12 @@ def wrapped(function):
 )
 def test_the_mark_is_not_passed_on_to_other_code(transform, rows):
     assert next(iter(DataLoader(np.arange(8), 2, transform=transform))).tolist() == [rows] * 2
+
+
+@pytest.mark.parametrize("third", [lambda y: {"y": y}, lambda y: list(map(str, y))])
+def test_a_list_of_as_many_fields_as_the_block_has_rows_stays_fields(third):
+    def as_list(y):
+        return [y, y * 2, third(y)]
+
+    marked = DataLoader(np.arange(3), 1, False, transform=rowwise(lambda y: as_list(y)))
+    assert_same(list(marked), list(DataLoader(np.arange(3), 1, False, transform=as_list)))
