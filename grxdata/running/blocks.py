@@ -58,7 +58,7 @@ class Recipe:
     takes_first_field: bool = False  # a transform has been given no `fields=`
     any_thread: bool = False  # no code of the user's can tell threads apart, as by torch's autocast
     copies: bool = False  # a user's function may fill its buffer again while this block waits
-    _first: Any = None
+    _first: Any = None  # what `_first_sample` has found
 
     def make(self, job: Job) -> Any:
         """The block for `job`: a pure function of it, so any worker gives the same."""
