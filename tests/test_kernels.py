@@ -52,7 +52,9 @@ def test_crop_and_flip_of_large_images(shape, size, pad):
     corners = np.array([[0, 0], last, *random.integers(0, last + 1, (len(x) - 2, 2))]).T
     want = [image[:, t : t + size[0], s : s + size[1]] for image, t, s in zip(padded, *corners)]
     assert_same(kernels_for(x).crop(x, size, pad, np.uint8(7), corners), np.array(want))
-    assert_same(kernels_for(x).flip(x, rows), np.concatenate([x[:1], x[1:, :, :, ::-1]]))
+    flipped = np.concatenate([x[:1], x[1:, :, :, ::-1]])
+    for may_edit in False, True:  # if the first edited x, the second would flip it back
+        assert_same(kernels_for(x).flip(x, rows, may_edit), flipped)
 
 
 @given(

@@ -127,7 +127,8 @@ def _windows(x: np.ndarray, height: int, width: int) -> np.ndarray:
 
 def flip(x: np.ndarray, rows: np.ndarray, may_edit: bool = False) -> np.ndarray:
     """`x`, or a copy of it, in which `x[rows]` is `x[rows, :, :, ::-1]`."""
-    out = np.ascontiguousarray(x) if may_edit else x.copy()
+    is_large = math.prod(x.shape[1:]) >= _LARGE_IMAGE  # small images measure faster with the copy
+    out = np.ascontiguousarray(x) if may_edit and is_large else x.copy()
     for piece in _pieces(x, len(rows)):
         out[rows[piece]] = _mirrored(out.take(rows[piece], axis=0))
     return out
