@@ -183,8 +183,8 @@ class Progress:
         order = self.sampler.order(n, seed, epoch)
         if isinstance(order, Shuffle) and record.get("order") == "shuffled":
             order = Shuffle(n, seed, epoch, original=True)
-        if record.get("checksum") != order.checksum:  # 0.2.0 left a wrapped sampler at epoch 0
-            order = self.sampler.order(n, seed, 0)
+        if self.sampler.wraps_another and record.get("checksum") != order.checksum:
+            order = self.sampler.order(n, seed, 0)  # release 0.2.0 left the inner one at epoch 0
         _require(record, "order", order.name)
         if position >= order.length:
             raise ValueError(f"cannot load this state: its position {position} is past the end")

@@ -20,6 +20,7 @@ class Sampler:
 
     shardable = True  # whether every rank gets the same order
     own_rank: int | None = None  # set if the order is already one rank's share
+    wraps_another = False  # whether `set_epoch` belongs to its `.sampler`
 
     def __init__(self, shuffle: bool) -> None:
         self.uses_seed, self.name = shuffle, "shuffled" if shuffle else "sequential"
@@ -85,6 +86,8 @@ class Listed(Sampler):
             raise TypeError(f"{name} must be an iterable with a len(), got {type(source).__name__}")
         self.source = source
         self.name = name
+        wrapped = getattr(source, "sampler", None)
+        self.wraps_another = hasattr(wrapped, "set_epoch") and not hasattr(source, "set_epoch")
         # torch's BatchSampler only groups what the sampler inside it gives.
         grouped = type(source).__name__ == "BatchSampler"
         self._inner: Any = self.source.sampler if grouped else source
@@ -119,8 +122,7 @@ class Listed(Sampler):
         return found
 
     def _list(self, n: int, epoch: int) -> Order:
-        wrapped = getattr(self.source, "sampler", None)
-        sampler: Any = self.source if hasattr(self.source, "set_epoch") else wrapped
+        sampler = self.source.sampler if self.wraps_another else self.source
         if hasattr(sampler, "set_epoch"):
             sampler.set_epoch(epoch)
         items = self.source if is_array(self.source) else list(self.source)
