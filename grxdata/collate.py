@@ -135,6 +135,11 @@ def numbers(values: Sequence[Any], where: "Where") -> np.ndarray:
     return array
 
 
+def mixes_scales(dtype_names: set[str]) -> bool:
+    """Unsigned values run to 255 or more, where those of another dtype may run to 1."""
+    return len(dtype_names) > 1 and any(name.startswith("uint") for name in dtype_names)
+
+
 def are_numbers(values: Sequence[Any]) -> bool:
     return kind_of(_first_item(values)) in ARRAYS | {"number"}
 
@@ -180,9 +185,8 @@ class Where:
         self.require_same("type", names, UNLIKE)
 
     def require_one_scale(self, values: Sequence[Any]) -> None:
-        """Promoting unsigned arrays would mix values that run to 255 with ones that run to 1."""
         dtypes = list(map(getattr, values, repeat("dtype"), repeat(None)))  # a list has none
         if dtypes.count(dtypes[0]) < len(dtypes):
             names = [dtype_name(value) if len(value) else None for value in values]
-            if any(name and name.startswith("uint") for name in names):
+            if mixes_scales(set(filter(None, names))):
                 self.require_same("dtype", names, UNLIKE)

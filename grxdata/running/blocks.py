@@ -90,12 +90,16 @@ class Recipe:
             block = stage.transform(block) if stage.built_in else _checked(stage, block, rows)
         return block
 
+    def _as_read(self, job: Job) -> Any:
+        """The block before any stage has run."""
+        return Recipe(self.dataset, self.collate_fn, self.batching, self.seed).make(job)
+
     def _first_sample(self) -> Any:
         """The first sample that can be read, as a batch. Empty if `collate_fn` refuses just one."""
-        as_read, index = Recipe(self.dataset, self.collate_fn, self.batching, self.seed), 0
+        index = 0
         while self._first is None and index < len(self.dataset):
             try:
-                self._first = as_read.make(Job(0, np.array([index]), np.array([index]), 1))
+                self._first = self._as_read(Job(0, np.array([index]), np.array([index]), 1))
             except SampleError:
                 index += 1
             except Exception:
@@ -105,7 +109,7 @@ class Recipe:
     def rows_per_block(self, job: Job) -> int:
         """As many as fit `block_bytes`, going by one row as it is read and as it ends up."""
         row = Job(job.epoch, job.positions[:1], job.indices[:1], 1)
-        data = Recipe(self.dataset, self.collate_fn, self.batching, self.seed).make(row)
+        data = self._as_read(row)
         size = sum([getattr(x, "nbytes", 64) for x in flatten(data).values()]) or 1
         stages = [*self.stages, *self.device_stages]
         # A built-in stage widens a byte to eight at most, so a short run needs no trial.
