@@ -3,9 +3,12 @@
 torchrun --nproc-per-node 2 --master-addr 127.0.0.1 examples/accelerate_ranks.py
 """
 
+import gc
+
 import numpy as np
 import torch
-from accelerate import Accelerator
+import torch.distributed.nn  # imported after the group is made, it would hold the group for ever
+from accelerate import Accelerator, PartialState
 
 import grxdata
 
@@ -54,3 +57,5 @@ def main():
 
 if __name__ == "__main__":
     main()
+    gc.collect()  # while the model holds the group, gloo's threads run on and can abort the exit
+    PartialState().destroy_process_group()

@@ -4,10 +4,12 @@ torchrun --nproc-per-node 2 --master-addr 127.0.0.1 examples/ddp.py FOLDER
 """
 
 import argparse
+import gc
 from pathlib import Path
 
 import numpy as np
 import torch
+import torch.distributed.nn  # imported after the group is made, it would hold the group for ever
 from torch import distributed, nn
 
 import grxdata
@@ -49,5 +51,8 @@ with open(options.folder / f"seen-{rank}-of-{ranks}.txt", "w") as log:
                 partial.replace(checkpoint)
         if rank == 0:
             print(f"epoch {epoch}: loss {loss.item():.3f}")
-distributed.barrier()  # or Python may exit while gloo's threads still hold the last step's tensors
+
+# gloo's threads end only once nothing holds the group, and can abort a Python that exits first.
+del model, parts
+gc.collect()
 distributed.destroy_process_group()

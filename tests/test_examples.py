@@ -92,7 +92,8 @@ def test_a_torchrun_job_killed_on_two_ranks_resumes_on_three(tmp_path):
             port = probe.getsockname()[1]
         command = f"-m torch.distributed.run --nproc-per-node {ranks} --master-addr 127.0.0.1"
         options = f"--samples {samples} --epochs 1".split()
-        script = f"--master-port={port}", EXAMPLES / "ddp.py", tmp_path, *options
+        watcher = ROOT / "tests" / "scripts" / "gloo_ends.py"
+        script = f"--master-port={port}", watcher, EXAMPLES / "ddp.py", tmp_path, *options
         variables = environment(GLOO_SOCKET_IFNAME="lo")
         return subprocess.Popen([sys.executable, *command.split(), *script], env=variables)
 

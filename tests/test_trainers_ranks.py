@@ -46,7 +46,7 @@ def gloo(tmp_path_factory):
 
     def command(rank):
         place = {"RANK": str(rank), "LOCAL_RANK": str(rank), "LOCAL_WORLD_SIZE": "2"}
-        return [SCRIPTS / "accelerate_ranks.py", folder], world | place
+        return [SCRIPTS / "gloo_ends.py", SCRIPTS / "accelerate_ranks.py", folder], world | place
 
     return launch(folder, command)
 

@@ -1,5 +1,6 @@
 """One of two gloo ranks. It runs each recipe and its native twin, and saves what they gave."""
 
+import gc
 import json
 import sys
 from pathlib import Path
@@ -114,4 +115,5 @@ if __name__ == "__main__":
     found["trainer"] = with_trainer(folder)
     found["lightning"] = with_lightning(folder / "lightning")
     (folder / f"{torch.distributed.get_rank()}.json").write_text(json.dumps(found))
+    gc.collect()  # the models hold the group
     torch.distributed.destroy_process_group()
