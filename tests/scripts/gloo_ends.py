@@ -14,10 +14,11 @@ def gloo_threads():
         return gloo_threads()
 
 
-gc.disable()  # so that no script passes by a lucky collection
-del sys.argv[0]
-kept_until_exit = runpy.run_path(sys.argv[0], run_name="__main__")
-deadline = time.monotonic() + 5  # a joined thread stays listed for a moment
-while gloo_threads():
-    assert time.monotonic() < deadline, "something still holds the process group"
-    time.sleep(0.01)
+if __name__ == "__main__":
+    gc.disable()  # so that no script passes by a lucky collection
+    del sys.argv[0]
+    kept_until_exit = runpy.run_path(sys.argv[0], run_name="__main__")
+    deadline = time.monotonic() + 5  # a joined thread stays listed for a moment
+    while gloo_threads():
+        assert time.monotonic() < deadline, "something still holds the process group"
+        time.sleep(0.01)
