@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 
 
+def field_name(path: tuple[Any, ...]) -> Any:
+    """What a user would pass to `fields=` for this path."""
+    return path[0] if len(path) == 1 else ".".join(map(str, path))
+
+
 def describe(path: tuple[Any, ...]) -> str:
     """How messages name a field."""
-    if not path:
-        return "the data"
-    return f"field {path[0] if len(path) == 1 else '.'.join(map(str, path))!r}"
+    return f"field {field_name(path)!r}" if path else "the data"
 
 
 def whole_number(name: str, value: Any, minimum: int = 0) -> int:
