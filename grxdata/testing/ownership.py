@@ -45,8 +45,8 @@ def copies(subject: Subject, case: Case) -> None:
         for array in map(as_numpy, filter(is_array, batch.fields)):
             if array.flags.writeable:
                 array[...] = np.array(SCRIBBLE).astype(array.dtype)
-    cause = "A slice such as X[i:j] is a view, which shares its memory with X. Add .copy()."
+    cause = "A slice such as X[i:j] is a view, so editing it changes X too. Add .copy()."
     if not equal(trial.lent, before):
-        raise NotApplicable("its batches are views, so editing one changes the dataset", cause)
+        raise NotApplicable("its batches are views of the dataset, and not copies", cause)
     if any(SCRIBBLE in batch.x or SCRIBBLE in batch.y for batch in trial.batches(2)):
-        raise NotApplicable("its batches are views, so editing one changes later epochs", cause)
+        raise NotApplicable("its batches are views of arrays that it keeps, and not copies", cause)

@@ -180,8 +180,8 @@ def wastes_its_permutation(X, y, batch_size):
     ("make", "law", "finding"),
     [
         (wastes_its_permutation, "reshuffling", "never shuffles"),
-        (slices, "copies", "changes the dataset"),
-        (sighted.HandsOutViews, "copies", "changes later epochs"),
+        (slices, "copies", "views of the dataset"),
+        (sighted.HandsOutViews, "copies", "views of arrays that it keeps"),
         (sighted.GivesLists, "stacking", "lists"),
         (Student, "seed", "no seed argument"),
     ],
