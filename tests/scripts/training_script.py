@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from grxdata import DataLoader, MapDataset
 
@@ -64,8 +65,10 @@ def main(method, pool, place, ending):
         child = multiprocessing.Process(target=main, args=(method, pool, inner, ending))
         if ending == "handled sigterm":
             signal.signal(signal.SIGTERM, lambda *_: None)
-        child.start()
-        return child.join()
+        with suppress(KeyboardInterrupt):  # or this traceback could mingle with the child's
+            child.start()
+            child.join()
+        return
 
     def save(*_):
         say("saved", loader.state_dict()["position"])
