@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from queue import SimpleQueue
 
@@ -97,7 +98,7 @@ class Worker:
 class ThreadWorker(Worker):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
-        self._recipe = recipe
+        self._recipe = copy(recipe)  # like a process, each thread weighs its own first job
 
     def _make(self, job: Job) -> Result:
         result = self._recipe.make_in_advance(job)

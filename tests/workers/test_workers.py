@@ -495,10 +495,15 @@ def test_results_are_unpickled_off_the_training_thread(quick_start):
     assert set(joined(loader)) == {"grxdata"}
 
 
+def large_and_slow_at_first(index):
+    time.sleep(0.05 * (index == 0))  # so that the second job overtakes the first
+    return np.ones(300_000)
+
+
 @pytest.mark.parametrize("pool", [{"num_threads": 2}, {"num_workers": 2}], ids=str)
 def test_large_batches_are_freed_off_the_training_thread(pool, quick_start):
     freed_by = []
-    for batch in DataLoader(list(np.ones((12, 300_000))), 1, **pool):
+    for batch in DataLoader(Samples(12, large_and_slow_at_first), 1, False, **pool):
         weakref.finalize(batch, lambda: freed_by.append(threading.current_thread().name))
         time.sleep(0.01)
     assert freed_by[:8] == ["grxdata"] * 8
