@@ -12,7 +12,6 @@ import torch
 from torch.utils import data
 
 from grxdata.backends.torch import TorchBackend
-from grxdata.core.fields import map_arrays
 from grxdata.core.jobs import Job, shuffled
 from grxdata.core.types import Batch, BatchT
 from grxdata.loader import DataLoader, internals, require_chosen_order
@@ -128,7 +127,7 @@ class _BatchMaker(data.Dataset[Batch]):
             result = self._recipes[epoch].make_in_advance(job)  # Accelerate reads one batch ahead
         except StopIteration as error:  # torch would take it for the end of the epoch
             raise RuntimeError("a transform or collate_fn raised StopIteration") from error
-        return map_arrays(self._backend.convert, result.data)
+        return self._backend.convert_batch(result.data)
 
 
 def _already_collated(batch: Batch) -> Batch:

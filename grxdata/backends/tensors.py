@@ -7,7 +7,8 @@ import torch
 from torch.nn.utils.rnn import PackedSequence
 
 from grxdata.arrays.convert import is_numeric, plain_numpy
-from grxdata.core.fields import children, describe, rebuild
+from grxdata.backends.numpy import cannot_hold
+from grxdata.core.fields import children, rebuild
 from grxdata.core.kinds import is_array
 from grxdata.core.types import Array, Batch, Path
 
@@ -22,8 +23,7 @@ def from_numpy(array: Array, path: Path) -> Array:
             array = array.view(np.uint64)
         return torch.from_numpy(array) if is_numeric(array) else array
     except TypeError as error:
-        advice = 'add Cast("float32", fields=...) to transform='
-        raise TypeError(f"torch cannot hold {describe(path)} as {array.dtype}; {advice}") from error
+        raise cannot_hold("torch", path, array.dtype) from error
 
 
 def map_movable(move: Callable[[Array, Path], Array], batch: Batch, path: Path = ()) -> Batch:
